@@ -1,0 +1,73 @@
+"""The wire protocol between an agent (DEALER) and its supervisor (ROUTER).
+
+A message is one frame holding one JSON object with `v` and `type`. An agent's also carries its `pid`.
+A field that is not known is left out or null. Unknown fields are ignored.
+
+Agent to supervisor
+
+    hello           role, name, rank, local_rank, dp_rank, world_size, gpu, engine, stack_signal,
+                    reports_ready. Sent again when more is known; a null field changes nothing.
+                    `reports_ready` promises a `ready` message.
+    command         argv, env, cwd: a known engine's own command line, from its first process only
+    phase_began     phase, span (a number, unique in the process), ago (seconds, for a late report)
+    phase_ended     span
+    progress        done, total, unit; belongs to the innermost open span
+    heartbeat       steps (model executions completed), busy (work is in flight), requests (open
+                    requests, where known). Sent on change, at most twice a second, else every 5 s.
+    paused          reason, or null when work resumes
+    ready           this process has finished its start-up
+    error           exception (the type and message, as Python prints them), traceback (the whole
+                    chain), where ("file.py:12 in f"), fatal, id. A fatal one waits briefly for `ack`.
+    child_exited    child, exit_code, signal (a number): a wait status that this process collected
+    signal_sent     target (negative for a process group), signal; sent before the signal is
+    exiting         exit_code: this process is about to exit of its own accord
+    group_joined    backend ("nccl" wherever NCCL is in use, else "gloo")
+    group_released  how ("destroy" or "abort")
+    prepared        exits: the answer to `prepare_stop`; true if the process will end after `release`
+                    with no signal from the supervisor
+    warning         text
+
+Supervisor to agent
+
+    ack             id
+    prepare_stop    a requested stop is coming: reach a point where the group can be destroyed
+    release         how: "destroy" (and exit) after `prepare_stop`, or "abort" after a failure
+
+Beside the socket, an agent has two files in the agent folder, in faulthandler's format: PID.crash gets the
+stacks at a fatal signal, and PID.stacks is appended to when the process is sent its `stack_signal`.
+"""
+
+VERSION = 1
+MAX_MESSAGE_BYTES = 1024 * 1024
+
+# Names a private folder, which holds the socket.
+FOLDER_VARIABLE = "SUPERVISE_AGENT_DIR"
+# The process whose descendants may trace the engine's processes.
+TRACER_VARIABLE = "SUPERVISE_AGENT_TRACER"
+
+ROLES = ("frontend", "core", "worker", "helper")
+PHASES = (
+    "import",
+    "config",
+    "download",
+    "distributed_init",
+    "load",
+    "profile",
+    "compile",
+    "graph_capture",
+    "warmup",
+    "serving",
+    "shutdown",
+)
+
+
+def socket_address(folder: str) -> str:
+    return f"ipc://{folder}/socket"
+
+
+def crash_file(folder: str, pid: int) -> str:
+    return f"{folder}/{pid}.crash"
+
+
+def stacks_file(folder: str, pid: int) -> str:
+    return f"{folder}/{pid}.stacks"

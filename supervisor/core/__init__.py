@@ -1,0 +1,1 @@
+"""Pure functions of events and a given time: no I/O and no clock."""

@@ -1,0 +1,5 @@
+"""Errors that are the operator's to fix."""
+
+
+class UsageError(Exception):
+    """Bad usage or configuration of `supervise`: one message, status 2, nothing launched."""

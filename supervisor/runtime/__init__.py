@@ -1,0 +1,1 @@
+"""The I/O around the pure core: launching, watching and tearing down."""

@@ -1,0 +1,55 @@
+"""Everything that `supervise run` can be told. Durations are in seconds."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    state_dir: Path
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+
+    tp: int | None = None
+    core: tuple[str, ...] = ()
+    model: str | None = None
+    engine_port: int = 8000
+    no_compile: bool = False
+
+    listen: tuple[str, int] = ("127.0.0.1", 8780)
+    token: str | None = None
+    ready_url: str | None = None
+    ready_when: Literal["started"] | None = None
+    mode: Literal["server", "job"] | None = None
+
+    unready_after: float = 30.0
+    stall_timeout: float = 300.0
+    hang_timeout: float = 240.0
+    idle_probe_interval: float = 60.0
+    max_restarts: int = 3
+    restart_delay: float = 1.0
+    drain_delay: float = 10.0
+    drain_timeout: float = 30.0
+    stop_timeout: float = 15.0
+
+    observe_only: bool = False
+    no_agent: bool = False
+    no_generate_probe: bool = False
+    no_preflight: bool = False
+
+    log_format: Literal["auto", "console", "json", "journal"] = "auto"
+    max_output: int = 256 * 1024 * 1024
+    keep_runs: int = 50
+    termination_log: Path = Path("/dev/termination-log")
+    on_incident: tuple[str, ...] = ()
+    on_incident_timeout: float = 30.0
+    # The configuration's [[causes]] tables, which extend the catalogue.
+    causes: tuple[dict[str, Any], ...] = ()
+
+    nnodes: int | None = None
+    node_rank: int | None = None
+    leader: tuple[str, int] | None = None
+    cluster_secret: str | None = None
+    node_timeout: float = 30.0
+    join_timeout: float = 600.0
