@@ -18,6 +18,8 @@ Agent to supervisor
     ready           this process has finished its start-up
     error           exception (the type and message, as Python prints them), traceback (the whole
                     chain), where ("file.py:12 in f"), fatal, id. A fatal one waits briefly for `ack`.
+    child_started   child, role, name, rank, local_rank, dp_rank: this process started one whose role it
+                    knows. It may arrive after the child's own hello, which then stands.
     child_exited    child, exit_code, signal (a number): a wait status that this process collected
     signal_sent     target (negative for a process group), signal; sent before the signal is
     exiting         exit_code: this process is about to exit of its own accord
@@ -35,6 +37,10 @@ Supervisor to agent
 
 Beside the socket, an agent has two files in the agent folder, in faulthandler's format: PID.crash gets the
 stacks at a fatal signal, and PID.stacks is appended to when the process is sent its `stack_signal`.
+An agent that cannot run (no pyzmq, an old Python) leaves the reason, as one line, in PID.unavailable.
+
+Only a process that has said hello sends phases, progress, heartbeats and errors. A launcher that has no role
+(torchrun) sends `child_exited` and `signal_sent` without one.
 """
 
 VERSION = 1
@@ -44,6 +50,8 @@ MAX_MESSAGE_BYTES = 1024 * 1024
 FOLDER_VARIABLE = "SUPERVISE_AGENT_DIR"
 # The process whose descendants may trace the engine's processes.
 TRACER_VARIABLE = "SUPERVISE_AGENT_TRACER"
+# Set on a process that the supervisor launches as a "worker" or a "core". Its children do not inherit it.
+ROLE_VARIABLE = "SUPERVISE_AGENT_ROLE"
 
 ROLES = ("frontend", "core", "worker", "helper")
 PHASES = (
@@ -71,3 +79,7 @@ def crash_file(folder: str, pid: int) -> str:
 
 def stacks_file(folder: str, pid: int) -> str:
     return f"{folder}/{pid}.stacks"
+
+
+def unavailable_file(folder: str, pid: int) -> str:
+    return f"{folder}/{pid}.unavailable"
