@@ -1,0 +1,1 @@
+"""What the supervisor serves over TCP: health, metrics, status and the page."""
