@@ -1,0 +1,47 @@
+"""Tells which engine a command line starts. A new engine adds its `recognise` here."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from .command import EngineCommand
+from .invocation import unwrap
+from .llamacpp import command as llamacpp
+from .sglang import command as sglang
+from .vllm import command as vllm
+
+_RECOGNISERS = (vllm.recognise, sglang.recognise, llamacpp.recognise)
+_LAUNCHERS = (
+    ("torchrun",),
+    ("torch.distributed.run",),
+    ("torch.distributed.launch",),
+    ("accelerate", "launch"),
+    ("accelerate-launch",),
+    ("accelerate.commands.launch",),
+    ("mpirun",),
+    ("mpiexec",),
+    ("deepspeed",),
+    ("deepspeed.launcher.runner",),
+    ("ray", "start"),
+)
+
+
+def recognise(
+    argv: Sequence[str], env: Mapping[str, str], cwd: str | os.PathLike[str] | None = None
+) -> EngineCommand | None:
+    """None for a command of no known engine. Reads the engine's own configuration file, if it names one."""
+    invocation = unwrap(argv, env, None if cwd is None else os.fspath(cwd))
+    if invocation is None:
+        return None
+    return next(filter(None, (recogniser(invocation) for recogniser in _RECOGNISERS)), None)
+
+
+def starts_own_workers(argv: Sequence[str], env: Mapping[str, str]) -> bool:
+    """Whether starting this command once per rank would be a mistake."""
+    invocation = unwrap(argv, env)
+    if invocation is None:
+        return False
+    words = (invocation.program, *invocation.args)
+    if any(words[: len(launcher)] == launcher for launcher in _LAUNCHERS):
+        return True
+    engine = recognise(argv, env)
+    return engine is not None and engine.starts_own_workers

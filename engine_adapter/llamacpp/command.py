@@ -1,0 +1,43 @@
+"""The command line of llama.cpp's server."""
+
+import os
+
+from ..arguments import health_url, parse, unix_health_url
+from ..command import EngineCommand
+from ..invocation import Invocation
+
+_ALIASES = {"-m": "model", "-hf": "hf-repo", "-hft": "hf-token", "-c": "ctx-size", "-ngl": "n-gpu-layers"}
+_VARIABLES = {
+    "model": "LLAMA_ARG_MODEL",
+    "host": "LLAMA_ARG_HOST",
+    "port": "LLAMA_ARG_PORT",
+    "api-prefix": "LLAMA_ARG_API_PREFIX",
+    "ssl-cert-file": "LLAMA_ARG_SSL_CERT_FILE",
+    "api-key": "LLAMA_API_KEY",
+}
+
+
+def recognise(invocation: Invocation) -> EngineCommand | None:
+    if invocation.program != "llama-server":
+        return None
+    given = parse(invocation.args, aliases=_ALIASES, valued={*_ALIASES.values(), *_VARIABLES})
+    if any(name in given.options for name in ("h", "help", "version", "list-devices")):
+        return EngineCommand(engine="llamacpp")
+    for name, variable in _VARIABLES.items():
+        if invocation.env.get(variable):
+            given.options.setdefault(name, [invocation.env[variable]])
+    host, port = given.text("host") or "127.0.0.1", given.number("port", 8080)
+    on_unix_socket, tls = host.endswith(".sock"), "ssl-cert-file" in given.options
+    url = unix_health_url(tls=tls) if on_unix_socket else health_url(host, port, tls=tls)
+    return EngineCommand(
+        engine="llamacpp",
+        serves=True,
+        model=given.text("model") or given.text("hf-repo"),
+        host=None if on_unix_socket else host,
+        port=None if on_unix_socket else port,
+        unix_socket=os.path.join(invocation.cwd, host) if on_unix_socket else None,
+        ready_url=url and f"{url.removesuffix('/health')}{given.text('api-prefix') or ''}/health",
+        api_key=(given.text("api-key") or "").partition(",")[0] or None,
+        starts_own_workers=True,
+        flags=given.without_secrets(),
+    )

@@ -1,0 +1,54 @@
+"""SGLang's command line."""
+
+from ..arguments import health_url, parse, product
+from ..command import EngineCommand
+from ..invocation import Invocation
+
+_ALIASES = {
+    "--model": "model-path",
+    "--tp": "tp-size",
+    "--tensor-parallel-size": "tp-size",
+    "--pp": "pp-size",
+    "--pipeline-parallel-size": "pp-size",
+    "--dp": "dp-size",
+    "--data-parallel-size": "dp-size",
+    "--nccl-init-addr": "dist-init-addr",
+}
+_VALUED = {*_ALIASES.values(), "host", "port", "api-key", "nnodes", "node-rank", "ssl-certfile", "config"}
+
+
+def recognise(invocation: Invocation) -> EngineCommand | None:
+    if invocation.program == "sglang.launch_server":
+        args = invocation.args
+    elif invocation.program == "sglang" and invocation.args[:1] == ("serve",):
+        args = invocation.args[1:]
+    else:
+        return None
+    given = parse(args, aliases=_ALIASES, valued=_VALUED)
+    if "help" in given.options or "h" in given.options:
+        return EngineCommand(engine="sglang")
+    if "config" in given.options:
+        return EngineCommand(engine="sglang", serves=True, starts_own_workers=True)
+    # With data-parallel attention the replicas share the tensor-parallel ranks.
+    replicas = 1 if given.is_on("enable-dp-attention") else given.number("dp-size", 1)
+    ranks = product(given.number("tp-size", 1), given.number("pp-size", 1), replicas)
+    nnodes, node_rank = given.number("nnodes") or 1, given.number("node-rank") or 0
+    host, port = given.text("host") or "127.0.0.1", given.number("port", 30000)
+    speaks_http = node_rank == 0 and not given.is_on("grpc-mode")
+    return EngineCommand(
+        engine="sglang",
+        serves=True,
+        model=given.text("model-path") or next(iter(given.positional), None),
+        host=host,
+        port=port if node_rank == 0 else None,
+        ready_url=health_url(host, port, tls="ssl-certfile" in given.options) if speaks_http else None,
+        api_key=given.text("api-key"),
+        tensor_parallel=given.number("tp-size") or 1,
+        ranks=ranks,
+        local_ranks=None if ranks is None else ranks // nnodes,
+        starts_own_workers=True,
+        nnodes=nnodes,
+        node_rank=node_rank,
+        master_host=(given.text("dist-init-addr") or "").rpartition(":")[0].strip("[]") or None,
+        flags=given.without_secrets(),
+    )
