@@ -1,0 +1,1 @@
+"""Turns flags, SUPERVISE_* variables and a TOML file into checked Settings."""

@@ -1,0 +1,77 @@
+"""Reads the TOML file, and files that hold a secret, however an editor saved them."""
+
+import codecs
+import sys
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+from .options import OPTIONS
+
+VERSION = 1
+MAX_BYTES = 1024 * 1024
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The file's values, still unchecked, by option name."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    try:
+        document = tomllib.loads(_read_text(path, "the configuration file"))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    version = document.pop("version", VERSION)
+    if str(version) != str(VERSION):
+        raise UsageError(f"{path}: version is {version!r}, but this release reads only version {VERSION}")
+    found: dict[str, Any] = {}
+    for key, value in document.items():
+        name = key.replace("_", "-")
+        if name not in OPTIONS:
+            raise UsageError(f"{path}: unknown key {key!r}; {_suggestion(name, value)}")
+        if name in found:
+            raise UsageError(f"{path}: {name} is set twice")
+        found[name] = value
+    _refuse_options_under_env(path, found.get("env"))
+    return found
+
+
+def read_secret(path: Path, option: str) -> str:
+    secret = _read_text(path, f"the file given as {option}").strip()
+    if not secret or not secret.isprintable():
+        raise UsageError(f"{option}: {path} must hold the secret alone, on one line")
+    return secret
+
+
+def _read_text(path: Path, what: str) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {what}, {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{what}, {path}, is over the limit of 1 MiB")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
+
+
+def _suggestion(name: str, value: object) -> str:
+    from difflib import get_close_matches
+
+    if isinstance(value, dict) and any(key.replace("_", "-") in OPTIONS for key in value):
+        return "options stand at the top of the file, under no [heading]"
+    nearest = get_close_matches(name.lower(), [*OPTIONS, "version"], n=1, cutoff=0)[0]
+    return f"the nearest known key is {nearest!r}"
+
+
+def _refuse_options_under_env(path: Path, env: object) -> None:
+    # In TOML a line added at the end of the file belongs to the last table, and would be lost silently.
+    for key in env if isinstance(env, dict) else ():
+        if key.replace("_", "-") in OPTIONS:
+            raise UsageError(f"{path}: {key} is an option, but stands under [env]; move it above that line")

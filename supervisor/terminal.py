@@ -1,0 +1,54 @@
+"""Text for a terminal: engine text made harmless, and quantities made readable."""
+
+import re
+
+from .core.verdict import Progress
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,32}[mK]")
+# Controls, the characters that reorder or break a line, and lone surrogates, which cannot be encoded.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def plain(text: str) -> str:
+    """Drops colours and spells out every other control character; only the newline still acts."""
+    text = _COLOUR.sub("", text).replace("\r\n", "\n").replace("\t", "    ")
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str, limit: int = 1000) -> str:
+    line = " ".join(plain(text[: limit * 2]).split())
+    return line if len(line) <= limit and len(text) <= limit * 2 else line[: limit - 1] + "…"
+
+
+def phase_label(phase: str) -> str:
+    return one_line(phase, 40).replace("_", " ")
+
+
+def duration_label(seconds: float) -> str:
+    if seconds < 0.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 2:
+        return f"{round(seconds)}s"
+    hours, minutes = divmod(minutes, 60)
+    if not hours:
+        return f"{minutes}m{rest:02}s"
+    return f"{hours}h{minutes:02}m" if hours < 48 else f"{hours // 24}d{hours % 24:02}h"
+
+
+def size_label(count: float) -> str:
+    for unit, scale in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count:.0f} B"
+
+
+def progress_label(progress: Progress) -> str:
+    counts = [progress.done] if progress.total is None else [progress.done, progress.total]
+    if progress.unit == "bytes":
+        return " of ".join(size_label(count) for count in counts)
+    return (
+        f"{' of '.join(f'{round(count, 2):.12g}' for count in counts)} {one_line(progress.unit, 20)}".rstrip()
+    )
