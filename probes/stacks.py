@@ -208,7 +208,11 @@ def _parse_py_spy(output: str, pid: int) -> list[ThreadStack]:
         ThreadStack(
             thread["thread_name"] or hex(thread["thread_id"]),
             thread["os_thread_id"] == pid,
-            [StackFrame(frame["name"], frame["filename"], frame["line"]) for frame in thread["frames"]],
+            [
+                # py-spy adds the class from Python 3.11 on. faulthandler and tracebacks never do.
+                StackFrame(frame["name"].rpartition(".")[2], frame["filename"], frame["line"])
+                for frame in thread["frames"]
+            ],
         )
         for thread in listed
     ]
