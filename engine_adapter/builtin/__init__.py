@@ -1,0 +1,1 @@
+"""The built-in engine: a core that speaks HTTP, and ranks that each hold a shard of the model."""
