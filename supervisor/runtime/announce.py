@@ -12,8 +12,8 @@ import msgspec
 import psutil
 
 from ..core.verdict import Verdict
+from ..terminal import one_line
 from .helpers import spawn_helper
-from .log import one_line
 from .systemd import child_environment
 
 TERMINATION_LOG_BYTES = 4096

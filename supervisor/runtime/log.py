@@ -14,6 +14,7 @@ from typing import Any, Literal
 import msgspec
 
 from ..core.verdict import Verdict
+from ..terminal import plain
 
 # structlog imports rich where it can, for tracebacks that we do not use: 4.5 MB and 70 ms.
 _hide_rich = "rich" not in sys.modules
@@ -30,17 +31,7 @@ Format = Literal["console", "json", "journal"]
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
 PRIORITIES = {"critical": 2, "error": 3, "warning": 4, "info": 6, "debug": 7}
-# Control characters but tab and newline, line separators, direction overrides and lone surrogates.
-UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-PLAIN_VALUE = re.compile(r'[^\s"=]+')
-
-
-def _visible(text: str) -> str:
-    return UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def one_line(text: str) -> str:
-    return _visible(" ".join(text.split()))
+BARE_VALUE = re.compile(r'[^\s"=]+')
 
 
 class Log:
@@ -93,7 +84,7 @@ class Log:
 
     def _write_journal(self, level: str, text: str) -> None:
         # Each line is a record of its own.
-        lines = [line for line in _visible(text).split("\n") if line.strip()]
+        lines = [line for line in plain(text).split("\n") if line.strip()]
         self._write("".join(f"<{PRIORITIES[level]}>{line}\n" for line in lines).encode())
 
 
@@ -103,10 +94,10 @@ def _sentence(fields: dict[str, object]) -> str:
     traceback = fields.pop("exception", None)
     for key, value in fields.items():
         if value is not None:
-            plain = isinstance(value, str) and PLAIN_VALUE.fullmatch(value)
-            words.append(f"{key}={value if plain else json.dumps(value, ensure_ascii=False)}")
+            bare = isinstance(value, str) and BARE_VALUE.fullmatch(value)
+            words.append(f"{key}={value if bare else json.dumps(value, ensure_ascii=False)}")
     text = " ".join(words) + (f"\n{traceback}" if traceback else "")
-    return _visible(text).replace("\n", "\n    ")
+    return plain(text).replace("\n", "\n    ")
 
 
 def configure_logging(

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ..core.status import Status
 from ..core.verdict import Verdict
-from .log import one_line
+from ..terminal import one_line, progress_label
 
 VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 # How long systemd goes on waiting after the last update that was `progressing`.
@@ -70,7 +70,7 @@ class Notifier:
         self._send({})
 
     def _show(self, text: str) -> None:
-        line = one_line(text)[:MAX_STATUS_CHARACTERS]
+        line = one_line(text, MAX_STATUS_CHARACTERS)
         if line != self._line:
             self._line = self._unsent["STATUS"] = line
 
@@ -110,5 +110,4 @@ def _slowest(status: Status) -> str:
     if not counted:
         return ""
     progress, name = min(counted, key=lambda entry: entry[0].done / (entry[0].total or 1))
-    total = f" of {progress.total:.12g}" if progress.total else ""
-    return f", {progress.done:.12g}{total} {progress.unit} ({name})"
+    return f", {progress_label(progress)} ({name})"
