@@ -1,0 +1,69 @@
+"""Which GPUs CUDA will show to a process, worked out without initialising CUDA."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from .messages import Device
+
+_OLD_MIG_NAME = re.compile(r"MIG-(GPU-[^/]+)/(\d+)/\d+")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One CUDA device: a GPU, or a MIG instance of it."""
+
+    device: Device
+    instance: int | None = None
+
+
+@dataclass(frozen=True)
+class Visibility:
+    slots: tuple[Slot, ...]
+    # CUDA_VISIBLE_DEVICES is set.
+    chosen: bool
+    # False where CUDA's numbers may mean other GPUs than NVML's do.
+    ordered: bool = True
+    # False where there may be more devices than `slots`.
+    complete: bool = True
+
+
+def visible_devices(devices: Sequence[Device], env: Mapping[str, str]) -> Visibility:
+    # By default CUDA puts the fastest first, which keeps the bus order only among equals.
+    ordered = env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({d.name for d in devices if d.name}) <= 1
+    whole = not any(device.mig for device in devices)
+    value = env.get("CUDA_VISIBLE_DEVICES")
+    if value is None:
+        return Visibility(tuple(map(Slot, devices)), chosen=False, ordered=ordered, complete=whole)
+    entries = [entry.strip() for entry in value.split(",")]
+    if entries[0].startswith(("GPU-", "MIG-")):
+        return _by_name(devices, entries)
+    return Visibility(_by_number(devices, entries), chosen=True, ordered=ordered, complete=whole)
+
+
+def _by_number(devices: Sequence[Device], entries: list[str]) -> tuple[Slot, ...]:
+    numbers: list[int] = []
+    for entry in entries:
+        match = re.match(r"\+?[0-9]{1,9}", entry)
+        if not match or int(match[0]) >= len(devices):  # An invalid entry ends the list.
+            break
+        if int(match[0]) in numbers:  # A repeated one empties it.
+            return ()
+        numbers.append(int(match[0]))
+    return tuple(Slot(devices[number]) for number in numbers)
+
+
+def _by_name(devices: Sequence[Device], entries: list[str]) -> Visibility:
+    names = {device.uuid: Slot(device) for device in devices}
+    names |= {mig.uuid: Slot(device, mig.id) for device in devices for mig in device.instances}
+    slots = []
+    for position, entry in enumerate(entries):
+        if entry in entries[:position]:
+            return Visibility((), chosen=True)
+        old = _OLD_MIG_NAME.fullmatch(entry)
+        matches = [slot for name, slot in names.items() if entry and name.startswith(old[1] if old else entry)]
+        if len(matches) != 1:
+            hidden = entry.startswith("MIG-") or not all(device.identified for device in devices)
+            return Visibility(tuple(slots), chosen=True, complete=not hidden)
+        slots.append(Slot(matches[0].device, int(old[2])) if old else matches[0])
+    return Visibility(tuple(slots), chosen=True)

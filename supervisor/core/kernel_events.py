@@ -1,0 +1,10 @@
+"""What the kernel's log says about processes."""
+
+from .event import Event
+
+
+class KernelOomKill(Event, frozen=True):
+    """The OOM killer chose this process, which need not be ours. Sent only where the pid is one that we see."""
+
+    pid: int
+    name: str
