@@ -47,13 +47,13 @@ def _error(verdict: Verdict, full: bool) -> list[str]:
 
 def _rows(verdict: Verdict, full: bool) -> list[str]:
     is_clean = verdict.cause == "no-failure"
-    rows = [
+    rows: list[tuple[str, list[str | None], int]] = [
         ("Certainty", [None if is_clean else _DOUBT.get(verdict.confidence)], 200),
         ("Try", [verdict.remedy], 500),
         ("Evidence", _evidence(verdict, full), 190),
         ("Knock-on", [_knock_on(verdict.casualties, full)], 190),
         ("Start-up", [" · ".join(_phase(phase) for phase in verdict.startup)], 280),
-        ("Clean-up", _clean_up(verdict.teardown, full), 190),
+        ("Clean-up", [_clean_up(verdict.teardown, full)], 380),
         ("Run", [_run(verdict) if full else None], 190),
         ("Next", [_next(verdict, full)], 280),
     ]
@@ -87,9 +87,9 @@ def _phase(phase: PhaseSummary) -> str:
     return f"{phase_label(phase.name)} {duration_label(phase.seconds)}{cut_short}"
 
 
-def _clean_up(teardown: Teardown | None, full: bool) -> list[str | None]:
+def _clean_up(teardown: Teardown | None, full: bool) -> str | None:
     if teardown is None:
-        return []
+        return None
     if teardown.survivors:
         first = f"STILL RUNNING after {teardown.seconds:.1f} s: {_processes(teardown.survivors, full)}."
     elif teardown.processes:
@@ -104,7 +104,7 @@ def _clean_up(teardown: Teardown | None, full: bool) -> list[str | None]:
         ranks = _listed([str(rank) for rank in teardown.unreleased], full)
         unconfirmed = f"Release of the process group not confirmed by rank {ranks}."
     notes = [note.rstrip(".") + "." for note in teardown.notes]
-    return [first, " ".join(filter(None, [*notes, unconfirmed]))]
+    return " ".join(filter(None, [first, *notes, unconfirmed]))
 
 
 def _processes(processes: list[ProcessRef], full: bool) -> str:

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..core.status import ProcessStatus, Status
-from .status import footer, header, in_order, process_rows
+from .table import footer, header, in_order, process_rows
 
 _BAR_WIDTH = 16
 _STATE_COLOURS = {"ready": "green", "unready": "red", "failed": "red"}

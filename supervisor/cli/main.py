@@ -66,7 +66,8 @@ def _before_any_command(
 
 def _parameter(option: Option) -> inspect.Parameter:
     """Values stay text here, so that a flag, a variable and a key are all read by the same code."""
-    kind: Any = {values.switch: bool, values.environment: list[str] | None}.get(option.read, str | None)
+    kinds: dict[values.Reader, Any] = {values.switch: bool, values.environment: list[str] | None}
+    kind = kinds.get(option.read, str | None)
     flag = typer.Option(
         f"--{option.name}", metavar=option.metavar or None, help=option.help + _default(option)
     )

@@ -28,6 +28,10 @@ _TOKENIZER_NAME = re.compile(
 _NAMED = re.compile(rf"""(?i:{_NAME_ENDING})(?P<quote>\\?["'])?(?P<separator>=|:[ \t]*| = | +)""")
 _NAME_BEFORE = re.compile(r"[\w-]*")
 _VALUE = re.compile(r"""\[[^\]\n]*\]?|\\?"[^"\n]*"?|'[^'\n]*'?|[^\s"',;&)}\]]+""")
+# vLLM takes several keys after one --api-key.
+_MORE_KEYS = re.compile(r"""(?: +[^\s"'<>|&;-][^\s"';]*){1,8}(?= +--?[a-z])""")
+# As in "pass --api-key to it".
+_PROSE = {"and", "as", "for", "if", "in", "is", "must", "on", "option", "or", "to", "was", "when", "with"}
 _NO_SECRET = re.compile(r"(?i)none|null|true|false|[01]|\.\.\.|\**|<[^<>]*>|\$\{?\w+\}?|[=-].*")
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)([^\s/]+)(?=@)")
 _SHAPES = re.compile(
@@ -168,12 +172,17 @@ def _named_values(text: str) -> list[tuple[int, int]]:
         if value is None:
             continue
         position = value.end()
+        if named["separator"].isspace() and value[0] in _PROSE:
+            continue
         inner = value[0].strip("[]\\\"'")
         if not _NO_SECRET.fullmatch(inner) and not _is_source_code(
             name, value[0], text[position : position + 1]
         ):
             start = value.start() + value[0].index(inner)
-            spans.append((start, start + len(inner)))
+            end = start + len(inner)
+            if name == "--api-key" and (more := _MORE_KEYS.match(text, end)):
+                end = position = more.end()
+            spans.append((start, end))
     return spans
 
 

@@ -1,0 +1,134 @@
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from engine_supervisor.core.masking import Masker, secrets_in
+from engine_supervisor.core.verdict import Culprit, Evidence, Verdict
+
+# Put together here, so that no scanner takes this file for a leak.
+HF_TOKEN = "hf_" + "aB3" * 11
+OPENAI_KEY = "sk-" + "proj-x7Y" * 4
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        (f"401 for {HF_TOKEN}.", "401 for ***."),
+        (f"key {OPENAI_KEY} refused", "key *** refused"),
+        ("Authorization: Bearer abcdef", "Authorization: Bearer ***"),
+        ("{'authorization': 'Basic dXNlcjpwdw=='}", "{'authorization': 'Basic ***'}"),
+        ("sent Bearer eyJh.bGc.iOi twice", "sent Bearer *** twice"),
+        ("https://me:p@ss@hub.example/x", "https://me:***@hub.example/x"),
+        ("redis://:pw@cache:6379", "redis://:***@cache:6379"),
+        ("https://s3.example/w?X-Amz-Signature=ab12&x=1", "https://s3.example/w?X-Amz-Signature=***&x=1"),
+        ("HF_TOKEN=abc WANDB_KEY=d X=1", "HF_TOKEN=*** WANDB_KEY=*** X=1"),
+        ("vllm serve m --api-key abc --port 1", "vllm serve m --api-key *** --port 1"),
+        ("vllm serve m --api-key abc def --port 1", "vllm serve m --api-key *** --port 1"),
+        ("args: {'api_key': ['a', 'b'], 'port': 1}", "args: {'api_key': ['***'], 'port': 1}"),
+        ('{"password": "two words", "n": 1}', '{"password": "***", "n": 1}'),
+        ("connect(password='pw', port=1)", "connect(password='***', port=1)"),
+        ("X-Api-Key: abc", "X-Api-Key: ***"),
+        ("accessToken=abc&x=1", "accessToken=***&x=1"),
+    ],
+)
+def test_shapes_are_masked(text, masked):
+    assert Masker([]).text(text) == masked
+    assert Masker([]).text(masked) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "max_num_batched_tokens=256 --max-num-batched-tokens 256",
+        "--tokenizer org/m --tokenizer-mode=auto tokenizer='org/m'",
+        "TOKENIZERS_PARALLELISM=false HF_HUB_DISABLE_IMPLICIT_TOKEN=1",
+        "hf_token=None, api_key=None, token=True, token='', eos_token='</s>', pad_token=PAD",
+        "in hf_hub_download_with_a_long_name",
+        "task-1234567890123456789 disk-aaaaaaaaaaaaaaaaaaaa",
+        "KeyError: 'token'",
+        "Unexpected token: foo",
+        "sorted(x, key=len) cache_key=ab12 num_key_value_heads=8",
+        "snapshot_download(repo, token=self.token, revision=revision)",
+        "http://127.0.0.1:8000/a@b tcp://[::1]:29500",
+        "Bearer token is missing",
+        "--token-file /etc/supervise/token",
+        "Pass --api-key or set VLLM_API_KEY.",
+        "Give the engine a token: set HF_TOKEN, or pass --hf-token to it.",
+    ],
+)
+def test_innocent_text_is_left_alone(text):
+    assert Masker([]).text(text) == text
+
+
+def test_known_values_are_masked_anywhere_and_longest_first():
+    masker = Masker(["correct-horse-battery", ""])
+    masker.add("correct-horse-battery-staple")
+    masker.add("s3cr3t")
+    assert masker.text("xcorrect-horse-battery-staple, s3cr3t") == "x***, ***"
+
+
+def test_a_key_that_is_a_common_word_is_masked_only_beside_its_name():
+    argv = ["vllm", "serve", "m", "--api-key", "vllm"]
+    masker = Masker(secrets_in(argv, {}))
+    assert masker.command(argv) == ["vllm", "serve", "m", "--api-key", "***"]
+    assert masker.text("vllm: api_key=vllm") == "vllm: api_key=***"
+
+
+def test_commands():
+    argv = ["env", "DB_PASSWORD=a b", "x", "--api_key", "k1", "k2", "--hf-token=t", "--token", "t", "model"]
+    assert Masker([]).command(argv) == [
+        *(
+            "env",
+            "DB_PASSWORD=***",
+            "x",
+            "--api_key",
+            "***",
+            "***",
+            "--hf-token=***",
+            "--token",
+            "***",
+            "model",
+        )
+    ]
+
+
+def test_secrets_are_found_in_the_command_and_the_environment():
+    argv = ["sh", "-c", "vllm serve m --api-key in-script", "--hf-token=joined", "--tokenizer", "org/m"]
+    env = {
+        "VLLM_API_KEY": "from-env",
+        "HTTPS_PROXY": "http://me:in-url@proxy:3128",
+        "TOKENIZERS_PARALLELISM": "false",
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+        "SUPERVISE_TOKEN_FILE": "/srv/token",
+        "GOOGLE_APPLICATION_CREDENTIALS": "/etc/key.json",
+        "PWD": "/srv/engine",
+    }
+    assert secrets_in(argv, env) == {"in-script", "joined", "from-env", "in-url"}
+
+
+def test_a_struct_is_masked_at_every_depth_and_not_copied_without_need():
+    clean = Verdict(
+        cause="exception", kind="transient", confidence="certain", summary="s", culprit=Culprit(pid=1)
+    )
+    masker = Masker(["correct-horse"])
+    assert masker.struct(clean) is clean
+    leaky = msgspec.structs.replace(clean, error=HF_TOKEN, evidence=[Evidence("agent", "is correct-horse")])
+    assert masker.struct(leaky) == msgspec.structs.replace(
+        clean, error="***", evidence=[Evidence("agent", "is ***")]
+    )
+
+
+@settings(deadline=None, max_examples=200)
+@given(st.lists(st.sampled_from(["token", "--api-key", "=", ":", " ", '"', "'", "[", "\\", "a", "\n", "İ"])))
+def test_no_surroundings_let_a_known_secret_through(pieces):
+    around = "".join(pieces)
+    assert "correct-horse" not in Masker(["correct-horse"]).text(f"{around}correct-horse{around}")
+
+
+@pytest.mark.parametrize(
+    "piece", ["key", "://a:", "token=[", "sk-", "--api-key ", "sort_key=", "Bearer a", " "]
+)
+def test_a_long_repetitive_line_ends_and_is_still_masked(piece):
+    # At this length a quadratic pattern would run into the suite's time limit.
+    assert Masker([]).text(piece * (2**19 // len(piece)) + f"\n{HF_TOKEN}").endswith("\n***")
