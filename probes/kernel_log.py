@@ -11,7 +11,9 @@ _XID = re.compile(
     re.IGNORECASE,
 )
 _OFF_THE_BUS = re.compile(rf"NVRM: .*?{_PCI}.*fallen off the bus", re.IGNORECASE)
-_OOM_KILL = re.compile(r"(?:[\w ()]*ut of memory[\w ()]*: )?Killed process (\d+) \((.*?)\)(?:,? (?:total-vm|UID)|$)")
+_OOM_KILL = re.compile(
+    r"(?:[\w ()]*ut of memory[\w ()]*: )?Killed process (\d+) \((.*?)\)(?:,? (?:total-vm|UID)|$)"
+)
 _RECORD = re.compile(rb"(\d+),[^;]*;(.*)")
 _XID_OFF_THE_BUS = 79
 _KERNEL_PRIORITIES = 8

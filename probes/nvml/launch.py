@@ -24,7 +24,9 @@ def library_may_exist(env: Mapping[str, str]) -> bool:
 
 def child_command() -> list[str]:
     # Our own import path, so that a folder named `probes` in the working directory is not picked up.
-    program = f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.child import main; main({os.getpid()})"
+    program = (
+        f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.child import main; main({os.getpid()})"
+    )
     return [sys.executable, "-c", program, *sys.path]
 
 

@@ -61,7 +61,9 @@ def _by_name(devices: Sequence[Device], entries: list[str]) -> Visibility:
         if entry in entries[:position]:
             return Visibility((), chosen=True)
         old = _OLD_MIG_NAME.fullmatch(entry)
-        matches = [slot for name, slot in names.items() if entry and name.startswith(old[1] if old else entry)]
+        matches = [
+            slot for name, slot in names.items() if entry and name.startswith(old[1] if old else entry)
+        ]
         if len(matches) != 1:
             hidden = entry.startswith("MIG-") or not all(device.identified for device in devices)
             return Visibility(tuple(slots), chosen=True, complete=not hidden)

@@ -110,7 +110,9 @@ class GpuHolders(Event, frozen=True):
     holders: tuple[Holder, ...] = ()
 
 
-GpuEvent = GpusFound | GpuSample | GpuUnobserved | GpuXid | GpuCondition | GpuUsed | GpuMemoryGrew | GpuHolders
+GpuEvent = (
+    GpusFound | GpuSample | GpuUnobserved | GpuXid | GpuCondition | GpuUsed | GpuMemoryGrew | GpuHolders
+)
 
 # Not journalled, so no verdict may depend on them.
 TRANSIENT_GPU_EVENTS = (GpuSample,)

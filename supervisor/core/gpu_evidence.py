@@ -188,7 +188,9 @@ class GpuEvidence:
             gpus = [gpu for _, gpu, _ in own or ours] or self._visible()
             full = sorted(((g, g.memory) for g in gpus if g.memory), key=lambda each: each[1].free or 0)
             evidence += _unique([Evidence("nvml", memory_line(gpu.label, memory)) for gpu, memory in full])
-            if strangers := [holder for _, memory in full for holder in memory.holders if holder.ours is False]:
+            if strangers := [
+                holder for _, memory in full for holder in memory.holders if holder.ours is False
+            ]:
                 facts.setdefault("holder", holder_name(strangers[0]))
         evidence = list(dict.fromkeys(evidence))
         return replace(finding, culprit=culprit, evidence=evidence, facts=facts)
@@ -198,14 +200,20 @@ class GpuEvidence:
             suspects = self._recent(gpu.faults_in(tie.slot.instance, "suspect"))
             if suspects := [fault for fault in suspects if not _before_launch(fault)]:
                 finding = self._finding(node, gpu, tie, suspects)
-                link = Evidence("nvml", f"Not always fatal, but the engine then failed with `{symptom.cause}`.")
+                link = Evidence(
+                    "nvml", f"Not always fatal, but the engine then failed with `{symptom.cause}`."
+                )
                 evidence = [*finding.evidence, link, *symptom.evidence]
-                return replace(finding, confidence="likely", phase=symptom.phase, error=symptom.error, evidence=evidence)
+                return replace(
+                    finding, confidence="likely", phase=symptom.phase, error=symptom.error, evidence=evidence
+                )
         return None
 
     def _finding(self, node: int, gpu: _Gpu, tie: Tie, faults: list[_Fault]) -> Finding:
         foremost = _foremost(faults)
-        action = REBOOT if any(fault.meaning.action == REBOOT for fault in faults) else foremost.meaning.action
+        action = (
+            REBOOT if any(fault.meaning.action == REBOOT for fault in faults) else foremost.meaning.action
+        )
         uuid = gpu.identity.uuid
         evidence = _unique([_evidence(gpu, foremost), *self._fault_lines(gpu, tie)])
         evidence.append(Evidence("nvml", f"{gpu.label} is {uuid}. Action needed: {action}."))

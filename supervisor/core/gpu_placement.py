@@ -25,7 +25,9 @@ def ties(found: GpusFound, users: Mapping[str, Collection[int]], ranks: Sequence
         elif uuids := [uuid for uuid, pids in users.items() if rank.pid in pids]:
             listed += [Tie(_slot_of(found, uuid), rank, "likely", _listed(rank.pid)) for uuid in uuids]
         elif not rank.gpu and (slot := _slot_by_local_rank(found, rank, ranks)):
-            basis = f"Inferred from CUDA_VISIBLE_DEVICES and local rank {rank.local_rank}: it reported no GPU."
+            basis = (
+                f"Inferred from CUDA_VISIBLE_DEVICES and local rank {rank.local_rank}: it reported no GPU."
+            )
             inferred.append(Tie(slot, rank, "likely", basis))
     rank_pids = {rank.pid for rank in ranks}
     others = [

@@ -31,7 +31,9 @@ def memory_line(gpu: str, memory: GpuHolders) -> str:
     parts = [free]
     for holder in [holder for holder in memory.holders if not holder.ours][:_HOLDERS_NAMED]:
         whose = "which may be ours" if holder.ours is None else "not ours"
-        parts.append(f"{holder_name(holder)}, {whose}, held {size(holder.memory) if holder.memory else 'some'}")
+        parts.append(
+            f"{holder_name(holder)}, {whose}, held {size(holder.memory) if holder.memory else 'some'}"
+        )
     if ours := sum(holder.memory or 0 for holder in memory.holders if holder.ours):
         parts.append(f"the engine held {size(ours)}")
     if not memory.holders:

@@ -196,7 +196,9 @@ class GpuWatch:
         for device in devices:
             visible = any(slot.uuid == device.uuid for slot in slots)
             self._trackers.setdefault(device.uuid, GpuTracker(device, visible, self._host_pids))
-        gpus = tuple(GpuIdentity(d.uuid, d.index, d.name, {i.uuid: i.id for i in d.instances}) for d in devices)
+        gpus = tuple(
+            GpuIdentity(d.uuid, d.index, d.name, {i.uuid: i.id for i in d.instances}) for d in devices
+        )
         self._emit(GpusFound(gpus, slots, visibility.chosen, visibility.ordered))
 
     def _on_reading(self, reading: Reading) -> None:

@@ -1,0 +1,37 @@
+"""Where the caches are, and whether they can be written."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+
+def home(env: Mapping[str, str]) -> str:
+    return env.get("HOME") or os.path.expanduser("~")
+
+
+def user_cache(env: Mapping[str, str]) -> Path:
+    return Path(env.get("XDG_CACHE_HOME") or os.path.join(home(env), ".cache"))
+
+
+def hub_cache(env: Mapping[str, str]) -> Path:
+    folder = env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE")
+    folder = folder or os.path.join(env.get("HF_HOME") or user_cache(env) / "huggingface", "hub")
+    return Path(home(env) + folder[1:] if folder.startswith("~/") else folder)
+
+
+def compile_caches(env: Mapping[str, str]) -> list[Path]:
+    return [
+        Path(env.get("VLLM_CACHE_ROOT") or user_cache(env) / "vllm"),
+        Path(env.get("TRITON_CACHE_DIR") or os.path.join(env.get("TRITON_HOME") or home(env), ".triton")),
+    ]
+
+
+def nearest_existing(path: Path) -> Path:
+    path = path.absolute()
+    return next(each for each in (path, *path.parents) if os.path.exists(each))
+
+
+def can_write(folder: Path) -> bool:
+    """Whether the folder could be created, if need be, and files made in it."""
+    existing = nearest_existing(folder)
+    return existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
