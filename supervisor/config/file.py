@@ -1,6 +1,7 @@
 """Reads the TOML file, and files that hold a secret, however an editor saved them."""
 
 import codecs
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,11 @@ def read_config(path: Path) -> dict[str, Any]:
     else:
         import tomli as tomllib
 
+    text = _read_text(path, "the configuration file")
     try:
-        document = tomllib.loads(_read_text(path, "the configuration file"))
+        document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+        raise UsageError(f"{path} is not valid TOML: {error}{_hint(text, str(error))}") from None
     version = document.pop("version", VERSION)
     if str(version) != str(VERSION):
         raise UsageError(f"{path}: version is {version!r}, but this release reads only version {VERSION}")
@@ -59,6 +61,21 @@ def _read_text(path: Path, what: str) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
+
+
+def _hint(text: str, error: str) -> str:
+    """Names the usual slips at the place of a syntax error. The line is not quoted: it may hold a secret."""
+    from unicodedata import name
+
+    place = re.search(r"line (\d+), column (\d+)", error)
+    rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :] if place else ""
+    if not rest[:1].isascii():
+        return f"; the character there is {name(rest[0], ascii(rest[0]))}, so type it again in plain ASCII"
+    if rest.startswith("```"):
+        return "; take out the ``` lines"
+    if rest[:1].isalpha() or rest.startswith(("/", ":", ".")):
+        return '; text and durations go in quotes, as in stall-timeout = "5m"'
+    return ""
 
 
 def _suggestion(name: str, value: object) -> str:
