@@ -172,7 +172,9 @@ def _named_values(text: str) -> list[tuple[int, int]]:
         if value is None:
             continue
         position = value.end()
-        if named["separator"].isspace() and value[0] in _PROSE:
+        is_prose = named["separator"].isspace() and value[0] in _PROSE
+        is_count = name.endswith("token") and ":" in named["separator"] and value[0].isdigit()
+        if is_prose or is_count:
             continue
         inner = value[0].strip("[]\\\"'")
         if not _NO_SECRET.fullmatch(inner) and not _is_source_code(

@@ -47,6 +47,7 @@ def test_shapes_are_masked(text, masked):
         "in hf_hub_download_with_a_long_name",
         "task-1234567890123456789 disk-aaaaaaaaaaaaaaaaaaaa",
         "KeyError: 'token'",
+        "#new-token: 8192, #cached-token: 32, token usage: 0.03",
         "Unexpected token: foo",
         "sorted(x, key=len) cache_key=ab12 num_key_value_heads=8",
         "snapshot_download(repo, token=self.token, revision=revision)",
