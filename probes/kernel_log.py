@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 _PCI = r"(?P<domain>[0-9a-f]{4,8}):(?P<bus>[0-9a-f]{2}):(?P<device>[0-9a-f]{2})"
 _XID = re.compile(
-    rf"NVRM: Xid \((?:PCI:)?{_PCI}(?:\.\d)?(?: GPU-I:(?P<instance>\d+))?[^)]*\): (?P<xid>\d+),? ?(?P<text>.*)",
+    rf"NVRM: Xid \((?:PCI:)?{_PCI}(?:\.\d)?(?: GPU-I:(?P<instance>\d+))?[^)]*\): "
+    r"(?P<xid>\d+),? ?(?P<text>.*)",
     re.IGNORECASE,
 )
 _OFF_THE_BUS = re.compile(rf"NVRM: .*?{_PCI}.*fallen off the bus", re.IGNORECASE)

@@ -234,7 +234,7 @@ def _model(launch: _Launch) -> Iterator[Judged]:
         return
     flags = launch.flags
     result, path = model.locate(launch.model, flags.get("revision"), launch.env, launch.cwd)
-    own_cache = "download-dir" in flags or launch.serves("llama.cpp")
+    own_cache = "download-dir" in flags or launch.serves("llamacpp")
     yield "model", _softened(result) if own_cache and result.cause == "permission-denied" else result, True
     if path is None or not path.is_dir():
         return

@@ -56,7 +56,7 @@ def _by_number(devices: Sequence[Device], entries: list[str]) -> tuple[Slot, ...
 def _by_name(devices: Sequence[Device], entries: list[str]) -> Visibility:
     names = {device.uuid: Slot(device) for device in devices}
     names |= {mig.uuid: Slot(device, mig.id) for device in devices for mig in device.instances}
-    slots = []
+    slots: list[Slot] = []
     for position, entry in enumerate(entries):
         if entry in entries[:position]:
             return Visibility((), chosen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from engine_adapter.engines import recognise
 
+from ..core.masking import Masker, secrets_in
 from ..gpu_fault_store import clear_faults
 from ..preflight import Check, run_checks
 from ..terminal import one_line
@@ -16,6 +17,8 @@ from ..terminal import one_line
 def doctor(command: list[str], state_dir: Path, as_json: bool) -> int:
     env = dict(os.environ)
     checks = asyncio.run(run_checks(command, recognise(command, env), env, state_dir))
+    masker = Masker(secrets_in(command, env))
+    checks = [masker.struct(check) for check in checks]
     ok = all(check.outcome != "fail" for check in checks)
     if as_json:
         print(json.dumps({"schema": 1, "ok": ok, "checks": [_document(check) for check in checks]}, indent=2))
@@ -49,7 +52,7 @@ def clear_gpu_fault(state_dir: Path, uuid: str | None) -> int:
         print(one_line(f"supervise: the fault could not be cleared: {error}"), file=sys.stderr)
         return 1
     if uuid is not None and not cleared:
-        text = f"supervise: no fault of {uuid} is remembered in {state_dir}; `supervise doctor` lists those that are."
+        text = f"supervise: no fault of {uuid} is remembered in {state_dir}; see `supervise doctor`."
         print(one_line(text), file=sys.stderr)
         return 1
     print(

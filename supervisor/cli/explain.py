@@ -39,12 +39,9 @@ def _verdict(source: str | None, settings: Settings) -> Verdict:
     path = Path(source)
     if not path.exists() and source and (settings.state_dir / "runs" / source).is_dir():
         path = settings.state_dir / "runs" / source
-    # A pipe, as from <(kubectl logs ...), can be read only once.
-    if (path.is_dir() or path.is_file()) and (verdict := stored_verdict(path)):
+    if verdict := stored_verdict(path):
         return verdict
     if path.is_dir():
-        if verdict := latest_verdict(path):
-            return verdict
         raise UsageError(f"{path} is a folder that holds no run that has ended; name a log file")
     with path.open("rb") as stream:
         return _from_log(stream, settings)

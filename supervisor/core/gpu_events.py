@@ -35,7 +35,7 @@ class GpuSlot(Struct, frozen=True, omit_defaults=True):
 
 
 class GpusFound(Event, frozen=True):
-    """`chosen`: CUDA_VISIBLE_DEVICES is set. `ordered`: `visible` is in CUDA's own order, as far as is known."""
+    """`chosen`: CUDA_VISIBLE_DEVICES is set. `ordered`: `visible` is known to be in CUDA's order."""
 
     gpus: tuple[GpuIdentity, ...]
     visible: tuple[GpuSlot, ...]

@@ -169,7 +169,7 @@ class GpuEvidence:
         return self._finding(node, gpu, tie, faults)
 
     def enrich(self, finding: Finding, ranks: Sequence[Culprit]) -> Finding:
-        """Adds the culprit's GPU, recent Xids, and who held the memory. A hang after a link fault is blamed on it."""
+        """Adds the culprit's GPU, recent Xids and who held the memory; blames a hang on a link fault."""
         if "gpu_uuid" in finding.facts:
             return finding
         culprit = finding.culprit

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from .gpu_events import GpuSlot, GpusFound
+from .gpu_events import GpusFound, GpuSlot
 from .verdict import Confidence, Culprit
 
 

@@ -4,7 +4,7 @@ from .event import Event
 
 
 class KernelOomKill(Event, frozen=True):
-    """The OOM killer chose this process, which need not be ours. Sent only where the pid is one that we see."""
+    """The OOM killer chose this process, which need not be ours. Sent only where we see the host's pids."""
 
     pid: int
     name: str

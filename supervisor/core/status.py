@@ -17,6 +17,7 @@ class PhaseSpan(Struct, frozen=True):
     start: float
     seconds: float
     open: bool = False
+    progress: Progress | None = None
 
 
 class ProcessStatus(Struct, frozen=True, kw_only=True):

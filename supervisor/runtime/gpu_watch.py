@@ -15,7 +15,7 @@ from probes.nvml.messages import Inventory, Reading, XidReport
 from probes.nvml.visibility import visible_devices
 
 from ..core.event import Event
-from ..core.gpu_events import GpuCondition, GpuIdentity, GpuSlot, GpusFound, GpuUnobserved, GpuXid
+from ..core.gpu_events import GpuCondition, GpuIdentity, GpusFound, GpuSlot, GpuUnobserved, GpuXid
 from ..core.gpu_faults import HARDWARE_CAUSES, meaning_of
 from ..core.kernel_events import KernelOomKill
 from ..core.verdict import Finding

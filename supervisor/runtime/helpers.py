@@ -3,6 +3,8 @@
 import asyncio
 from typing import Any
 
+from probes.stacks import running_py_spies
+
 _helpers: set[asyncio.subprocess.Process] = set()
 
 
@@ -15,4 +17,4 @@ async def spawn_helper(*argv: str, **options: Any) -> asyncio.subprocess.Process
 
 
 def helper_pids() -> set[int]:
-    return {helper.pid for helper in _helpers if helper.returncode is None}
+    return {helper.pid for helper in list(_helpers) if helper.returncode is None} | running_py_spies()

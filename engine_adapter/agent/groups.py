@@ -1,0 +1,59 @@
+"""Releases this process's communicators: a destroy when all ranks are sound, an abort when one is not."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .process import agent, in_background, safely
+
+_DESTROY_SECONDS = 10.0
+
+# Each gives one function per communicator that torch does not know of, which aborts it.
+other_communicators: list[Callable[[], list[Callable[[], object]]]] = []
+
+
+def joined(backend: str) -> None:
+    if agent.backend not in (backend, "nccl"):
+        agent.backend = backend
+        agent.report("group_joined", backend=backend)
+
+
+def released(how: str) -> None:
+    if agent.backend:
+        agent.backend = None
+        agent.report("group_released", how=how)
+
+
+def destroy_at_exit() -> None:
+    if not agent.backend or not _c10d().is_initialized():
+        return
+    # On a thread, to bound the wait: NCCL's destroy waits for peers and for captured graphs.
+    try:
+        in_background(_c10d().destroy_process_group).join(_DESTROY_SECONDS)
+    except RuntimeError:
+        # Python 3.12 starts no thread at exit. Only in a stop is there a supervisor's deadline instead.
+        if agent.stopping or agent.backend != "nccl":
+            _c10d().destroy_process_group()
+
+
+def abort() -> None:
+    """Aborts all NCCL communicators at once, since each may wait for another. Gloo has no abort."""
+    if agent.backend != "nccl":
+        return
+    aborts = [_abort_torch_groups]
+    for find in other_communicators:
+        aborts += safely(find) or []
+    done: list[object] = []
+    threads = [in_background(lambda each: done.append(each()), each) for each in aborts]
+    for thread in threads:
+        thread.join()
+    if len(done) == len(aborts):
+        released("abort")
+
+
+def _abort_torch_groups() -> object:
+    return _c10d()._abort_process_group() if _c10d().is_initialized() else None
+
+
+def _c10d() -> Any:
+    return sys.modules["torch.distributed.distributed_c10d"]

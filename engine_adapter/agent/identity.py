@@ -1,0 +1,89 @@
+"""The moment at which a process gets a role: the agent connects, says hello and starts to watch."""
+
+import os
+import sys
+import threading
+import time
+from typing import Any
+
+from . import errors, exits, stacks, start, stop
+from .process import agent, safely
+
+# A process has finished importing once this many looks in a row find its main thread doing something else.
+_LOOKS_AFTER_IMPORTS = 3
+
+
+def introduce(identity: dict[str, Any]) -> None:
+    """Says hello with the fields in `identity`, unless the process already has a role."""
+    if agent.identity or agent.connect() is None:
+        return
+    start.load_table(start.TABLES["subprocess"])
+    safely(stacks.allow_tracing)
+    stack_signal = safely(stacks.install)
+    for install in (errors.install, exits.install, stop.install):
+        safely(install)
+    with agent.lock:
+        agent.hello(**{"reports_ready": False, **identity}, stack_signal=stack_signal)
+        # A forked child imported nothing, and Ray starts its workers long before it has work for them.
+        if not agent.forked and "RAY_RAYLET_PID" not in os.environ:
+            safely(_report_import)
+        agent.spans.replay()
+
+
+def plain_identity(role: str | None = None, rank: int | None = None) -> dict[str, Any]:
+    """For a process of no known engine, from the variables that torchrun and the supervisor set."""
+    role = role or (None if agent.forked else start.launched_as) or "worker"
+    if role != "worker":
+        return {"role": role, "name": "EngineCore" if role == "core" else script_name()}
+    rank = _number("RANK") if rank is None else rank
+    return {
+        "role": role,
+        "name": script_name() if rank is None else f"Worker_TP{rank}",
+        "rank": rank,
+        "local_rank": _number("LOCAL_RANK"),
+        "world_size": _number("WORLD_SIZE"),
+    }
+
+
+def script_name() -> str:
+    name = os.path.basename(sys.argv[0]) if sys.argv else ""
+    if name == "__main__.py":
+        name = os.path.basename(os.path.dirname(sys.argv[0]))
+    return name if name and not name.startswith("-") else "python"
+
+
+def report_gpu() -> None:
+    """Names this thread's GPU, but only one that the engine is already using."""
+    torch = sys.modules.get("torch")
+    if agent.identity and torch and hasattr(torch, "cuda") and torch.cuda.is_initialized():
+        device = torch.cuda.current_device()
+        if not torch.version.hip and torch._C._cuda_hasPrimaryContext(device):
+            agent.hello(gpu=f"GPU-{torch.cuda.get_device_properties(device).uuid}")
+
+
+def _number(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else None
+
+
+def _report_import() -> None:
+    with open("/proc/self/stat", "rb") as file:
+        started = int(file.read().rpartition(b")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
+    agent.spans.begin_import(max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - started))
+    looks = 0
+
+    def end_when_over() -> None:
+        nonlocal looks
+        looks = 0 if _main_thread_is_importing() else looks + 1
+        if looks >= _LOOKS_AFTER_IMPORTS or not agent.spans.find("import"):
+            agent.spans.end_import()
+            agent.chores.remove(end_when_over)
+
+    agent.chores.append(end_when_over)
+
+
+def _main_thread_is_importing() -> bool:
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame is not None and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None

@@ -1,0 +1,101 @@
+"""What the SDK's calls do under a supervisor."""
+
+import math
+from contextlib import AbstractContextManager
+from types import TracebackType
+
+from . import start
+from .identity import introduce, plain_identity, report_gpu
+from .multiprocessing_hooks import is_child
+from .process import agent, safely
+from .spans import Span
+
+_MAX_NAME = 64
+
+
+class _Step:
+    def __enter__(self) -> None:
+        agent.open_steps += 1
+
+    def __exit__(self, kind: object, error: object, entry: object) -> None:
+        agent.open_steps -= 1
+        if kind is None:
+            agent.steps += 1
+
+
+class _Phase:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._spans: list[Span | None] = []
+
+    def __enter__(self) -> None:
+        safely(report_gpu)
+        self._spans.append(safely(lambda: agent.spans.begin(_short(self._name))))
+
+    def __exit__(self, kind: object, error: BaseException | None, entry: TracebackType | None) -> None:
+        if span := self._spans.pop():
+            safely(agent.spans.end, span, error)
+
+
+class Sdk:
+    def __init__(self) -> None:
+        safely(start.install)
+        self._step = _Step()
+        # The identity that `_join` last saw; a fork or a new hello replaces it.
+        self._seen: object = None
+
+    def identify(self, role: str, name: str | None) -> None:
+        safely(_identify, role, name)
+
+    def phase(self, name: str) -> AbstractContextManager[None]:
+        self._join()
+        return _Phase(name)
+
+    def step(self) -> AbstractContextManager[None]:
+        if self._seen is not agent.identity:
+            self._join()
+        return self._step
+
+    def progress(self, done: float, total: float | None, unit: str) -> None:
+        self._join()
+        safely(_progress, done, total, unit)
+
+    def ready(self) -> None:
+        safely(lambda: introduce(plain_identity()))
+        safely(report_gpu)
+        safely(agent.ready)
+
+    def _join(self) -> None:
+        if self._seen is agent.identity:
+            return
+        # A child that shares the engine's code, such as a data loader, is no rank unless it says so.
+        if not is_child():
+            safely(lambda: introduce(plain_identity()))
+        safely(agent.spans.end_import)
+        if _ready_once_stepping not in agent.chores:
+            agent.chores.append(_ready_once_stepping)
+        self._seen = agent.identity
+
+
+def _identify(role: str, name: str | None) -> None:
+    identity = {**plain_identity(role, agent.identity.get("rank")), "reports_ready": True}
+    if name:
+        identity["name"] = _short(name)
+    introduce(identity)
+    if agent.identity:
+        agent.hello(**identity)
+
+
+def _progress(done: float, total: float | None, unit: str) -> None:
+    known = total is not None and math.isfinite(total)
+    agent.spans.progress(int(done), int(total or 0) if known else None, _short(unit))
+
+
+def _ready_once_stepping() -> None:
+    """For a process that marks steps but never promised to call `ready`."""
+    if agent.steps and not agent.identity.get("reports_ready"):
+        agent.ready()
+
+
+def _short(text: object) -> str:
+    return str(text)[:_MAX_NAME]

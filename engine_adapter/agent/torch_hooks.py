@@ -1,0 +1,94 @@
+"""Hooks for torch: process groups, compilation and CUDA graphs."""
+
+import sys
+import threading
+
+from . import groups, start, stop
+from .hook import Call, Hook, Version, around, install_table, release_of
+from .identity import introduce, plain_identity, report_gpu
+from .process import agent
+
+_C10D = "torch.distributed.distributed_c10d"
+
+_local = threading.local()
+
+
+def _joining(call: Call) -> None:
+    rank = call["rank"]
+    introduce(plain_identity(rank=rank if isinstance(rank, int) and rank >= 0 else None))
+    stop.allow_parking()
+
+
+def _joined(call: Call) -> None:
+    c10d = sys.modules[_C10D]
+    agent.hello(rank=c10d.get_rank(), world_size=c10d.get_world_size())
+    groups.joined("nccl" if _uses_nccl(None) else "gloo")
+    report_gpu()
+
+
+def _added_group(call: Call) -> None:
+    # A rank outside the new group gets a number in its place.
+    if agent.backend and call.result is not None and not isinstance(call.result, int):
+        groups.joined("nccl" if _uses_nccl(call.result) else "gloo")
+
+
+def _uses_nccl(group: object) -> bool:
+    c10d = sys.modules[_C10D]
+    return bool(c10d.is_nccl_available()) and "nccl" in str(c10d.get_backend_config(group))
+
+
+def _destroyed(call: Call) -> None:
+    if not sys.modules[_C10D].is_initialized():
+        groups.released("destroy")
+
+
+def _enter_inductor(call: Call) -> None:
+    _local.depth = getattr(_local, "depth", 0) + 1
+
+
+def _leave_inductor(outcome: Call | Exception) -> None:
+    # compile_fx calls itself, up to several times for one graph.
+    _local.depth -= 1
+    if not _local.depth and isinstance(outcome, Call):
+        agent.spans.count("compile", "graphs")
+
+
+def _begin_capture(call: Call) -> None:
+    _local.capture = agent.spans.begin("graph_capture")
+
+
+def _end_capture(outcome: Call | Exception) -> None:
+    if isinstance(outcome, Call):
+        agent.spans.count("graph_capture", "graphs")
+    if span := vars(_local).pop("capture", None):
+        agent.spans.end(span, outcome if isinstance(outcome, Exception) else None)
+
+
+HOOKS = (
+    Hook(
+        _C10D,
+        "init_process_group",
+        around(before=_joining, phase="distributed_init", after=_joined),
+        reads=("rank",),
+    ),
+    Hook(_C10D, "new_group", around(after=_added_group)),
+    Hook(_C10D, "destroy_process_group", around(after=_destroyed)),
+    Hook("torch._dynamo.convert_frame", "_compile", around(phase="compile")),
+    Hook("torch._dynamo.aot_compile", "aot_compile_fullgraph", around(phase="compile"), since=(2, 10)),
+    Hook(
+        "torch._inductor.compile_fx",
+        "compile_fx",
+        around(before=_enter_inductor, phase="compile", returned=_leave_inductor, failed=_leave_inductor),
+    ),
+    Hook("torch.cuda.graphs", "CUDAGraph.capture_begin", around(before=_begin_capture, failed=_end_capture)),
+    Hook("torch.cuda.graphs", "CUDAGraph.capture_end", around(after=_end_capture, failed=_end_capture)),
+)
+
+
+def _version() -> Version:
+    return release_of(getattr(sys.modules.get("torch.version"), "__version__", ""))
+
+
+def install() -> None:
+    start.load_table(start.TABLES["subprocess"])
+    install_table(HOOKS, _version)

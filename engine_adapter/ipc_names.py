@@ -1,0 +1,27 @@
+"""How engines, and the libraries under them, name their own files in /dev/shm."""
+
+from __future__ import annotations
+
+_PREFIXES = (
+    "psm_",  # Python's shared memory: vLLM's queues
+    "sem.mp-",  # multiprocessing's semaphores
+    "sem.loky-",
+    "nccl-",
+    "cuda.shm.",
+    "VLLM_OBJECT_STORAGE_SHM_BUFFER",
+)
+# The owner's pid follows these.
+_PREFIXES_WITH_PID = ("__KMP_REGISTERED_LIB_", "torch_")
+_INFIXES = ("-cpushm",)  # vLLM's all-reduce on CPUs
+
+
+def owner_in_name(name: str) -> int | None:
+    for prefix in _PREFIXES_WITH_PID:
+        pid, *rest = name.removeprefix(prefix).split("_")
+        if name.startswith(prefix) and all(part.isdecimal() for part in (pid, *rest)):
+            return int(pid)
+    return None
+
+
+def is_ipc_name(name: str) -> bool:
+    return name.startswith(_PREFIXES) or any(infix in name for infix in _INFIXES) or bool(owner_in_name(name))

@@ -1,0 +1,29 @@
+"""llama.cpp's log."""
+
+from ..log_format import LogFormat, Marker
+
+FORMAT = LogFormat(
+    engine="llama.cpp",
+    prefixes=(r"(?P<origin>\d{1,5}\.\d\d\.\d{3}\.\d{3}) (?:(?P<level>[DIWE]) )?",),
+    markers=(
+        Marker("log_server_r: request:", "answered", pattern=r"request: POST \S{1,200} \S{1,50} 200"),
+        Marker("log_server_r:", "quote"),
+        Marker("llama_model_loader: - kv", "quote"),
+        Marker("send_error:", "quote"),
+        Marker("build: ", "started", pattern=r"^build: \d{1,6} \("),
+        Marker("ggml_cuda_init: found", "engine_started"),
+        Marker("loading model", "phase", "load", pattern=r"(?:main|load_model): loading model"),
+        Marker("warming up the model", "phase", "warmup"),
+        Marker("server is listening on", "ready"),
+        Marker("prompt eval time", "generated"),
+        Marker("cleaning up before exit", "closing"),
+        Marker("exiting due to", "gave_up", pattern="exiting due to (?:model loading|HTTP server) error"),
+        Marker("error: unable to load model", "gave_up"),
+        Marker("failed to create context with model", "gave_up"),
+        Marker("error loading model:", "fatal_line"),
+        Marker("failed to initialize the context:", "fatal_line"),
+        Marker("GGML_ASSERT", "fatal_line", pattern=r"GGML_ASSERT(?:: |\(.{1,400}\) failed)"),
+        Marker("CUDA error: ", "fatal_line", pattern=r"^CUDA error: "),
+        Marker("ROCm error: ", "fatal_line", pattern=r"^ROCm error: "),
+    ),
+)

@@ -1,0 +1,67 @@
+"""How an engine describes its log. Each engine's sub-package has a `log_format` module with one LogFormat."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Meaning = Literal[
+    "started",  # The first lines of a run.
+    "engine_started",  # Also printed by each replica, so a new run only if the last one got somewhere.
+    "phase",
+    "ready",
+    "answered",  # A response began, which even a stuck engine can do.
+    "generated",  # The model ran.
+    "waiting",  # Work is in flight, and nothing came of it.
+    "finished",  # A batch job's work is done.
+    "stop_requested",
+    "closing",  # Shutting down, for whatever reason.
+    "gave_up",  # A parent ends because something else failed.
+    "fatal_next",  # The process's next traceback is fatal.
+    "harmless_next",
+    "thread_next",  # The process's next traceback ends only a thread or task.
+    "fatal_line",  # The line is itself a fatal error.
+    "recovered",  # The line may name an error, but the engine goes on.
+    "quote",  # The line holds users' text or settings, which prove nothing.
+]
+
+
+@dataclass(frozen=True)
+class Marker:
+    """Literal text, which `pattern` can narrow down. Patterns here use bounded repeats only."""
+
+    text: str
+    meaning: Meaning
+    phase: str | None = None
+    pattern: str | None = None
+
+
+@dataclass(frozen=True)
+class Death:
+    """A line that says that a process ended. Groups: name, rank, pid, code (negative for a signal), signal."""
+
+    text: str
+    pattern: str
+    name: str | None = None
+    # Told from outside about the engine as a whole, so it ends the run.
+    whole_engine: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogFormat:
+    engine: str | None
+    # Patterns for the start of a line. Groups: name, pid, rank, host, source (a container or pod), level,
+    # and origin (what tells one logging call from the next).
+    prefixes: tuple[str, ...] = ()
+    # Those that are distinct enough to be looked for behind a prefix that we do not know.
+    distinct_prefixes: tuple[str, ...] = ()
+    # The first that a line holds counts.
+    markers: tuple[Marker, ...] = ()
+    deaths: tuple[Death, ...] = ()
+    # The start of a process's name, and its role.
+    roles: dict[str, str] = field(default_factory=dict)
+    # Text in the frames of a traceback: that it is this engine's, is fatal, is harmless; the phase it is in.
+    own_frames: str | None = None
+    fatal_frames: tuple[str, ...] = ()
+    harmless_frames: tuple[str, ...] = ()
+    frame_phases: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Where the log gives the size of a tensor-parallel group, which turns PP1_TP0 into a global rank.
+    tensor_parallel: str | None = None

@@ -1,0 +1,59 @@
+"""SGLang's log."""
+
+from ..log_format import Death, LogFormat, Marker
+
+FORMAT = LogFormat(
+    engine="sglang",
+    distinct_prefixes=(
+        r"\[(?P<origin>(?:\d{4}-)?\d\d-\d\d \d\d:\d\d:\d\d)(?:\.\d{1,6})?"
+        r"(?: (?P<name>[A-Z_]{2,10}\d{1,4}(?: [A-Z_]{2,10}\d{1,4}){0,6}))?\](?: |$)",
+    ),
+    markers=(
+        Marker("Receive: obj=", "quote"),
+        Marker("Finish: obj=", "quote"),
+        Marker("server_args=ServerArgs", "started"),
+        Marker("Init torch distributed begin", "phase", "distributed_init"),
+        Marker("Load weight begin", "phase", "load"),
+        Marker("Load weight end", "phase", "profile"),
+        Marker("Capture cuda graph begin", "phase", "graph_capture"),
+        Marker("Capture cuda graph end", "phase", "warmup"),
+        Marker("The server is fired up", "ready"),
+        Marker("Decode batch", "generated"),
+        Marker("SIGTERM received", "stop_requested"),
+        Marker("Scheduler hit an exception", "fatal_next"),
+        Marker("TpModelWorkerClient hit an exception", "fatal_next"),
+        Marker("Manager hit an exception", "fatal_next"),
+        Marker("DataParallelController hit an exception", "fatal_next"),
+        Marker("Ignore import error", "recovered"),
+        Marker("Pyspy failed", "recovered"),
+        Marker("Received sigquit from a child process", "gave_up"),
+        Marker("SIGQUIT received", "gave_up"),
+    ),
+    deaths=(
+        Death("scheduler is dead", r"Rank (?P<rank>\d{1,5}) scheduler is dead", name="Scheduler"),
+        Death("Exit code:", r"^Exit code: (?P<code>-?\d{1,3})"),
+        Death(
+            "scheduler died during initialization",
+            r"Rank (?P<rank>\d{1,5}) scheduler died during initialization \(exit code: (?P<code>-?\d{1,3})",
+            name="Scheduler",
+        ),
+        Death(
+            "crashed with exit code",
+            r"Subprocess (?P<name>\w{1,40}) \(pid=(?P<pid>\d{1,9})\) crashed with exit code (?P<code>-?\d{1,3})",
+        ),
+        Death(
+            "Child process unexpectedly failed",
+            r"failed with (?:an exit code |exitcode=)(?P<signal>\d{1,3})\. pid=(?P<pid>\d{1,9})",
+        ),
+    ),
+    roles={"TP": "worker", "DP": "worker", "PP": "worker", "ATTN": "worker", "Scheduler": "worker"},
+    own_frames="/sglang/",
+    fatal_frames=("in run_scheduler_process",),
+    frame_phases={
+        "graph_capture": ("/cuda_graph_runner.py",),
+        "profile": ("in init_memory_pool",),
+        "distributed_init": ("in init_torch_distributed",),
+        "serving": ("in event_loop_",),
+    },
+    tensor_parallel=r"\btp_size=(\d{1,4})",
+)

@@ -1,0 +1,166 @@
+"""Steers vLLM through its own graceful shutdown, and aborts its own NCCL communicators.
+
+With its default flags, vLLM answers SIGTERM by killing its core and workers, and no group is destroyed.
+"""
+
+import asyncio
+import ctypes
+import functools
+import os
+import signal
+import sys
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ..agent import errors, groups, stop
+from ..agent.hook import Call, Function
+from ..agent.multiprocessing_hooks import is_child
+from ..agent.process import agent, safely
+
+# In effect no limit: the supervisor's --stop-timeout is the one that counts.
+_GRACE_SECONDS = 600.0
+_DISCONNECT_SECONDS = 1.0
+
+_communicators: weakref.WeakSet[Any] = weakref.WeakSet()
+_engines: weakref.WeakSet[Any] = weakref.WeakSet()
+_servers: weakref.WeakKeyDictionary[Any, asyncio.AbstractEventLoop] = weakref.WeakKeyDictionary()
+
+
+def engine_started(call: Call) -> None:
+    _engines.add(call.args[0])
+    agent.sample = lambda: {"requests": _open_requests()}
+    script_started(call)
+
+
+def script_started(call: Call) -> None:
+    if not agent.identity.get("name", "").startswith("APIServer"):
+        agent.ready()
+
+
+def _open_requests() -> int:
+    return sum(engine.output_processor.get_num_unfinished_requests() for engine in list(_engines))
+
+
+def output_failed(call: Call) -> None:
+    """The frontend's output loop has ended, and the engine with it. A dead core has its own story."""
+    if type(call["e"]).__name__ != "EngineDeadError":
+        errors.report_fatal(call["e"])
+
+
+def noting_server(startup: Function) -> Function:
+    @functools.wraps(startup)
+    async def start_server(server: Any, *args: Any, **kwargs: Any) -> Any:
+        result = await startup(server, *args, **kwargs)
+        safely(_server_started, server)
+        return result
+
+    return start_server
+
+
+def _server_started(server: Any) -> None:
+    if agent.identity.get("role") == "frontend" and server.started:
+        _servers[server] = asyncio.get_running_loop()
+        if _engines:
+            agent.ready()
+
+
+def server_stopping(call: Call) -> None:
+    if agent.stopping:
+        _disconnect(call.args[0])
+
+
+def _disconnect(server: Any) -> None:
+    """The time for draining is over, and uvicorn would wait for these clients for ever."""
+    for connection in list(server.server_state.connections):
+        connection.transport.abort()
+
+
+def engine_stopping(call: Call) -> None:
+    # Otherwise the handler sees the core leave, and logs that as an error.
+    handler = getattr(call.args[0], "output_handler", None)
+    if agent.stopping and handler is not None and not handler.get_loop().is_closed():
+        handler.get_loop().call_soon_threadsafe(handler.cancel)
+
+
+def wait_for_children(call: Call) -> None:
+    if agent.stopping:
+        call["timeout"] = _GRACE_SECONDS
+
+
+def wait_for_workers(call: Call) -> None:
+    """Where workers leave when their pipe closes, they get longer than vLLM's few seconds to do so."""
+    executor = sys.modules["vllm.v1.executor.multiproc_executor"]
+    if agent.stopping and hasattr(executor.WorkerProc, "monitor_death_pipe"):
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while any(worker.is_alive() for worker in call["worker_procs"]) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
+def shutdown_phase(call: Call) -> str | None:
+    return "shutdown" if agent.stopping else None
+
+
+def _is_top() -> bool:
+    return agent.identity["role"] == "frontend" and not agent.identity["name"].startswith("APIServer_")
+
+
+def _handles_sigterm() -> bool:
+    return callable(signal.getsignal(signal.SIGTERM))
+
+
+def _prepare() -> bool:
+    if agent.identity["name"] == "APIServer":
+        # While it starts, the server swallows SIGTERM. With several servers, this is only their parent.
+        return agent.is_ready or _has_server_children()
+    if _is_top():
+        return _handles_sigterm() or stop.park()
+    if is_child():
+        return agent.is_ready or agent.identity["role"] == "helper"
+    # A rank of Ray's or of an outside launcher: no parent of vLLM's will stop it.
+    return agent.identity["role"] == "worker" and agent.backend is not None and _outside_ray() and stop.park()
+
+
+def _has_server_children() -> bool:
+    children = sys.modules["multiprocessing"].active_children() if "multiprocessing" in sys.modules else []
+    return any(child.name.startswith("ApiServer") for child in children)
+
+
+def _outside_ray() -> bool:
+    return "RAY_RAYLET_PID" not in os.environ
+
+
+def _release() -> None:
+    for server, loop in list(_servers.items()):
+        safely(loop.call_soon_threadsafe, safely, _disconnect, server)
+    deadline = time.monotonic() + _DISCONNECT_SECONDS
+    while _servers and _open_requests() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    if _is_top() and _handles_sigterm():
+        os.kill(os.getpid(), signal.SIGTERM)
+    else:
+        stop.leave()
+
+
+PLAN = stop.Plan(_prepare, _release)
+
+
+def communicator_created(call: Call) -> None:
+    if call.args[0].available:
+        _communicators.add(call.args[0])
+        groups.joined("nccl")
+
+
+def communicator_aborts() -> list[Callable[[], object]]:
+    return [functools.partial(_abort, each) for each in list(_communicators) if each.available]
+
+
+def _abort(communicator: Any) -> None:
+    # vLLM's own shutdown must not free it a second time.
+    communicator.available, communicator.disabled = False, True
+    # Straight from the library: older releases have no binding for it. ctypes lets go of the GIL.
+    abort = communicator.nccl.lib["ncclCommAbort"]
+    abort.argtypes, abort.restype = [ctypes.c_void_p], ctypes.c_int
+    if status := abort(communicator.comm):
+        raise RuntimeError(f"ncclCommAbort returned {status}")

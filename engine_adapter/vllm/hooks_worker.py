@@ -1,0 +1,122 @@
+"""Hooks in vLLM's workers, which at TP=1 live in the core's process."""
+
+import functools
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from ..agent.hook import Call, Function, Hook, Version, apply, around
+from ..agent.identity import introduce, report_gpu
+from ..agent.process import agent, safely
+from .hooks_core import failed
+from .hooks_identity import worker_identity
+
+_WORKER = "vllm.v1.worker.gpu_worker"
+
+_hooked_classes: set[type] = set()
+_told_to_exit = threading.Event()
+
+
+def starting(call: Call) -> None:
+    introduce(worker_identity(call["vllm_config"], call["rank"], call["local_rank"]))
+    agent.spans.end_import()
+
+
+def created(version: Version, call: Call) -> None:
+    """Hooks the class that was chosen, so that any platform's worker and any plug-in's changes are seen."""
+    worker = call.args[0].worker
+    if type(worker) not in _hooked_classes:
+        _hooked_classes.add(type(worker))
+        for hook in METHODS:
+            safely(apply, hook, type(worker), version)
+    identity = worker_identity(worker.vllm_config, worker.rank, worker.local_rank)
+    introduce(identity)
+    if agent.identity and "rank" not in agent.identity:
+        agent.hello(**{key: identity[key] for key in ("rank", "local_rank", "dp_rank", "world_size")})
+
+
+def watching_parent(call: Call) -> None:
+    global _told_to_exit
+    _told_to_exit = call["shutdown_requested"]
+
+
+def loop_failed(error: Exception) -> None:
+    # vLLM ends the loop with an exception when the worker's parent has gone or asks it to exit.
+    if not _told_to_exit.is_set():
+        failed(error)
+
+
+def _start_up_failed(error: Exception) -> None:
+    # Later the same methods are optional calls, whose failure the engine survives.
+    if not agent.is_ready:
+        failed(error)
+
+
+def _warmed_up(call: Call) -> None:
+    if agent.identity.get("role") == "worker":
+        agent.ready()
+
+
+def _stepping(counts: bool, execute: Function) -> Function:
+    @functools.wraps(execute)
+    def step(*args: Any, **kwargs: Any) -> Any:
+        agent.open_steps += 1
+        try:
+            output = execute(*args, **kwargs)
+        except Exception as error:
+            safely(failed, error)
+            raise
+        finally:
+            agent.open_steps -= 1
+        if counts:
+            work = args[1] if len(args) > 1 else kwargs.get("scheduler_output")
+            if getattr(work, "total_num_scheduled_tokens", 1):
+                agent.steps += 1
+        return output
+
+    return step
+
+
+def capture_phase(call: Call) -> str | None:
+    runner = call.args[0]
+    mode = getattr(runner.vllm_config.compilation_config, "cudagraph_mode", None)
+    captures = mode.name != "NONE" if mode is not None else getattr(runner, "use_cuda_graph", True)
+    return "graph_capture" if captures else None
+
+
+def counting_shards(tqdm: Any) -> Any:
+    """Every loader walks its files through a progress bar, also on ranks that do not show it."""
+
+    class ShardBar(tqdm):  # type: ignore[misc]
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            self._unit = "shards" if "shards" in str(kwargs.get("desc")) else "tensors"
+
+        def __iter__(self) -> Iterator[Any]:
+            self._report(0)
+            for done, item in enumerate(super().__iter__(), 1):
+                yield item
+                self._report(done)
+
+        def _report(self, done: int) -> None:
+            if span := agent.spans.find("load"):
+                safely(agent.spans.progress, done, getattr(self, "total", None), self._unit, span)
+
+    return ShardBar
+
+
+def _start_up(method: str, phase: str | None = None, **more: Any) -> Hook:
+    return Hook(_WORKER, f"Worker.{method}", around(phase=phase, failed=_start_up_failed, **more))
+
+
+METHODS = (
+    _start_up("init_device", "distributed_init", returned=lambda call: report_gpu()),
+    _start_up("load_model", "load"),
+    _start_up("get_kv_cache_spec"),
+    _start_up("determine_available_memory", "profile"),
+    _start_up("initialize_from_config"),
+    _start_up("compile_or_warm_up_model", "warmup", after=_warmed_up),
+    Hook(_WORKER, "Worker.execute_model", functools.partial(_stepping, True)),
+    Hook(_WORKER, "Worker.sample_tokens", functools.partial(_stepping, False), since=(0, 20)),
+    Hook(_WORKER, "Worker.execute_dummy_batch", around(failed=failed)),
+)

@@ -1,0 +1,154 @@
+"""Processes as /proc shows them. Standard library only: the guardian imports this."""
+
+from __future__ import annotations
+
+import os
+
+PF_EXITING = 0x4
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
+_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
+
+def read_proc(path: str) -> bytes | None:
+    """None once the process has gone, or where it is not ours to read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return None
+
+
+class Stat:
+    """The fields of /proc/PID/stat that we use."""
+
+    __slots__ = ("_fields", "name", "pid")
+
+    def __init__(self, pid: int, line: bytes) -> None:
+        name, _, rest = line.partition(b"(")[2].rpartition(b")")
+        self.pid = pid
+        self.name = name.decode(errors="replace")
+        self._fields = rest.split()
+
+    def _number(self, field: int) -> int:
+        return int(self._fields[field - 3]) if field - 3 < len(self._fields) else 0
+
+    @property
+    def state(self) -> str:
+        return self._fields[0].decode()
+
+    @property
+    def parent(self) -> int:
+        return self._number(4)
+
+    @property
+    def session(self) -> int:
+        return self._number(6)
+
+    @property
+    def faults(self) -> tuple[int, int]:
+        """Minor, major."""
+        return self._number(10), self._number(12)
+
+    @property
+    def cpu_seconds(self) -> float:
+        return (self._number(14) + self._number(15)) / TICKS_PER_SECOND
+
+    @property
+    def started(self) -> int:
+        """In ticks since boot. With the pid, it tells a process from a later one."""
+        return self._number(22)
+
+    @property
+    def resident_bytes(self) -> int:
+        return self._number(24) * PAGE_SIZE
+
+    @property
+    def exiting(self) -> bool:
+        return bool(self._number(9) & PF_EXITING) or self.state in "ZX"
+
+    @property
+    def dead(self) -> bool:
+        """A zombie leader with other threads left is alive, or still holds its memory and GPU."""
+        return self.state in "ZX" and self._number(20) <= 1
+
+    @property
+    def wait_status(self) -> int:
+        """0 also where the kernel does not tell, and while only the main thread has ended."""
+        return self._number(52) if self.exiting else 0
+
+
+def read_stat(pid: int) -> Stat | None:
+    line = read_proc(f"/proc/{pid}/stat")
+    return Stat(pid, line) if line else None
+
+
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def _listed_children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    lists = (read_proc(f"/proc/{pid}/task/{thread}/children") for thread in threads)
+    return [int(child) for listed in lists if listed for child in listed.split()]
+
+
+def children(pid: int) -> list[Stat]:
+    candidates = _listed_children(pid) if _LISTS_CHILDREN else all_pids()
+    return [stat for stat in map(read_stat, candidates) if stat and stat.parent == pid]
+
+
+def descendants(*roots: int, thorough: bool = False) -> list[Stat]:
+    """Parents come before their children.
+
+    The kernel's lists of children can skip one while others exit; `thorough` reads all of /proc instead.
+    """
+    by_parent: dict[int, list[Stat]] | None = None
+    if thorough or not _LISTS_CHILDREN:
+        by_parent = {}
+        for stat in filter(None, map(read_stat, all_pids())):
+            by_parent.setdefault(stat.parent, []).append(stat)
+    found: list[Stat] = []
+    queue, seen = list(roots), set(roots)
+    for pid in queue:
+        for stat in children(pid) if by_parent is None else by_parent.get(pid, []):
+            if stat.pid not in seen:
+                seen.add(stat.pid)
+                queue.append(stat.pid)
+                found.append(stat)
+    return found
+
+
+def ancestors(pid: int) -> list[int]:
+    """Nearest first."""
+    chain: list[int] = []
+    while (stat := read_stat(pid)) and stat.parent and stat.parent not in chain:
+        pid = stat.parent
+        chain.append(pid)
+    return chain
+
+
+def title(stat: Stat) -> str:
+    """The kernel cuts a name at 15 bytes; a title that the process set for itself is whole."""
+    words = (read_proc(f"/proc/{stat.pid}/cmdline") or b"").decode(errors="replace").split("\0")
+    return words[0].strip()[:60] if len(stat.name) == 15 and words[0].startswith(stat.name) else stat.name
+
+
+def boot_and_namespace() -> str:
+    """Pids and start times mean something only within this."""
+    boot = (read_proc("/proc/sys/kernel/random/boot_id") or b"").decode().strip()
+    first = read_stat(1)
+    try:
+        namespace = os.readlink("/proc/self/ns/pid")
+    except OSError:
+        namespace = ""
+    return f"{boot} {namespace} {first.started if first else ''}"
+
+
+def with_variable(name: str, value: str) -> list[Stat]:
+    entry = f"{name}={value}".encode()
+    pids = (pid for pid in all_pids() if entry in (read_proc(f"/proc/{pid}/environ") or b"").split(b"\0"))
+    return list(filter(None, map(read_stat, pids)))

@@ -1,0 +1,100 @@
+"""Puts the processes that raised or died in order, from the likeliest origin to the plain casualties."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from .catalogue import Catalogue
+from .process import Process, status_known
+from .signs import ended_by_parent, has_failed
+from .state import State
+
+# Deaths that are seen this close together may have happened in either order.
+SAME_MOMENT = 0.05
+# Reports from another node are late by the network's delay.
+SAME_MOMENT_ACROSS_NODES = 0.5
+# A process raises these on itself in answer to something else.
+REACTIVE_SIGNALS = ("SIGABRT", "SIGPIPE", "SIGHUP")
+
+
+class Strength(IntEnum):
+    ORIGIN = 0
+    # Left early with status 0, or raised in a process that the engine may not need.
+    POSSIBLE = 1
+    WRAPPER = 2
+    CONSEQUENCE = 3
+
+
+@dataclass(frozen=True)
+class Suspect:
+    strength: Strength
+    t: float
+    process: Process
+
+
+def cut_off(state: State) -> float:
+    """What happens from the start of teardown on is our own doing."""
+    return state.teardown.t if state.teardown else float("inf")
+
+
+def _suspect(process: Process, state: State, catalogue: Catalogue) -> Suspect | None:
+    error, ended = process.error, process.ended
+    if ended_by_parent(process):
+        return None
+    if state.manages_own_ranks and not has_failed(process, state):
+        return None
+    if error and error.t <= cut_off(state):
+        if catalogue.is_consequence(error.exception):
+            return Suspect(Strength.CONSEQUENCE, error.t, process)
+        return Suspect(Strength.ORIGIN if process.essential else Strength.POSSIBLE, error.t, process)
+    if ended is None or ended.t > cut_off(state) or not process.essential:
+        return None
+
+    t = min(ended.t, process.exiting.t) if process.exiting else ended.t
+    if ended.signal and ended.signal not in REACTIVE_SIGNALS:
+        t -= SAME_MOMENT_ACROSS_NODES if state.rules.nnodes > 1 else SAME_MOMENT
+    if not has_failed(process, state):
+        return Suspect(Strength.POSSIBLE, t, process) if process.is_rank else None
+    if not process.has_role and not ended.signal:
+        return Suspect(Strength.WRAPPER, t, process)
+    return Suspect(Strength.ORIGIN, t, process)
+
+
+def _reacted_to_a_child(suspect: Suspect, others: list[Suspect]) -> bool:
+    process = suspect.process
+    if process.ended and process.ended.signal and not process.error:
+        return False
+    return any(
+        other.strength is Strength.ORIGIN
+        and other.process.descends_from(process)
+        and other.t <= suspect.t + SAME_MOMENT
+        for other in others
+    )
+
+
+def _is_stale(suspect: Suspect, failures_at: list[float]) -> bool:
+    """What the engine lived through for a minute did not bring it down."""
+    return suspect.strength is Strength.POSSIBLE and min(failures_at, default=float("inf")) - suspect.t > 60
+
+
+def rank_suspects(state: State, catalogue: Catalogue) -> list[Suspect]:
+    found = [s for process in state.processes.values() if (s := _suspect(process, state, catalogue))]
+    failures_at = [s.t for s in found if s.strength is not Strength.POSSIBLE]
+    ranked = [
+        Suspect(Strength.CONSEQUENCE, s.t, s.process) if _reacted_to_a_child(s, found) else s
+        for s in found
+        if not _is_stale(s, failures_at)
+    ]
+    return sorted(ranked, key=lambda s: (s.strength, s.t, s.process.key))
+
+
+def cause_is_in_hand(state: State, catalogue: Catalogue) -> bool:
+    """Whether waiting longer is unlikely to change the verdict."""
+    if state.refused or state.lost_nodes or state.stall_declared_at is not None:
+        return True
+    suspects = rank_suspects(state, catalogue)
+    if not suspects or suspects[0].strength is Strength.CONSEQUENCE:
+        return False
+    first = suspects[0].process
+    if first.error:
+        return True
+    return first.ended is not None and status_known(first.ended)

@@ -1,0 +1,6 @@
+"""Reads an engine's output: bytes, to blocks, to the lines that matter, to events."""
+
+from .explain import explain_log
+from .scanner import LogScanner
+
+__all__ = ["LogScanner", "explain_log"]

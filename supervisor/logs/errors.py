@@ -1,0 +1,113 @@
+"""Turns a traceback, or a single line, into an ErrorLogged."""
+
+import re
+import zlib
+
+from ..core.catalogue import Catalogue, Match
+from ..core.log_events import ErrorLogged, Standing
+from ..core.tracebacks import gist
+from ..core.verdict import Culprit
+from .formats import FORMATS
+from .trace import Link, Trace
+
+_VARYING = re.compile(r"[0-9a-f-]{8,}|\d+")
+_PHASE_ORDER = ("download", "graph_capture", "compile", "profile", "warmup", "load", "distributed_init", "config")
+_FRAME_PHASES = [
+    (text, phase)
+    for phase in (*_PHASE_ORDER, "serving")
+    for form in FORMATS
+    for text in form.frame_phases.get(phase, ())
+]
+_HARMLESS_FRAMES = [text for form in FORMATS for text in form.harmless_frames]
+_FATAL_FRAMES = [text for form in FORMATS for text in form.fatal_frames]
+_ERROR_LENGTH = 1000
+_TRACEBACK_LENGTH = 12_000
+
+
+def error_from_trace(trace: Trace, process: Culprit | None, catalogue: Catalogue, engine: str | None) -> ErrorLogged:
+    links = trace.raised
+    messages = ["\n".join(link.message).strip() for link in links]
+    text = trace.text()
+    frames = "\n".join(frame for link in links for frame in link.frames)
+    own = [index for index, message in enumerate(messages) if not catalogue.is_consequence(message)]
+    match = catalogue.match(messages[-1], text)
+    if match and match.sign and match.sign.frames and len(own) < len(links):
+        match = None
+
+    telling = [index for index in own if match and match.line in messages[index]]
+    if not telling and len(own) < len(links):
+        # What was raised while a knock-on error was handled is knock-on too; a bare TimeoutError is just a wait.
+        own = [index for index in own if 0 in own and (":" in messages[index] or "Assert" in messages[index])]
+    index = (telling[:1] or own or [len(links) - 1])[-1]
+    error = gist(messages[index])
+    if match and match.line not in error and match.line in messages[index]:
+        error = f"{error} … {match.line}"
+
+    program = _program(links[-1]) if trace.standing == "uncaught" else None
+    standing = trace.standing
+    if standing != "fatal" and not program and any(harmless in frames for harmless in _HARMLESS_FRAMES):
+        standing = "harmless"
+    if standing == "logged" and any(fatal in frames for fatal in _FATAL_FRAMES):
+        standing = "fatal"
+    engine = next((form.engine for form in reversed(FORMATS) if (form.own_frames or "\0") in frames), engine)
+    return ErrorLogged(
+        key=_key(process, trace.standing, links[0].message[0], trace.where(links[0])),
+        revised=trace.reported,
+        error=error[:_ERROR_LENGTH],
+        standing=standing,
+        process=process,
+        consequence=not (telling or own),
+        cause=match.cause if match else None,
+        confidence=match.confidence if match else "likely",
+        facts=_facts(match, engine),
+        phase=next((phase for sign, phase in _FRAME_PHASES if sign in frames), _import_phase(error, program)),
+        where=trace.where(links[index]),
+        traceback=_shorten(text) if frames else None,
+        program=program,
+    )
+
+
+def error_from_line(
+    text: str, standing: Standing, match: Match | None, process: Culprit | None, engine: str | None
+) -> ErrorLogged:
+    return ErrorLogged(
+        key=_key(process, standing, text, None),
+        error=text[:_ERROR_LENGTH],
+        standing=standing,
+        process=process,
+        cause=match.cause if match else None,
+        confidence=match.confidence if match else "likely",
+        facts=_facts(match, engine),
+    )
+
+
+def _facts(match: Match | None, engine: str | None) -> dict[str, str]:
+    if match is None:
+        return {}
+    return {**match.facts, "engine": engine} if engine else match.facts
+
+
+def _key(process: Culprit | None, standing: str, text: str, where: str | None) -> str:
+    who = process and (process.name, process.pid, process.rank)
+    identity = repr((who, standing, where, _VARYING.sub("", text[:300])))
+    return f"{zlib.crc32(identity.encode()):08x}"
+
+
+def _program(link: Link) -> str | None:
+    frames = link.frames
+    if not frames or any("/multiprocessing/spawn.py" in frame for frame in frames[:3]):
+        return None
+    outermost = frames[0]
+    return outermost.split('"')[1] if outermost.endswith(("in <module>", "in _run_module_as_main")) else None
+
+
+def _import_phase(error: str, program: str | None) -> str | None:
+    return "import" if program and error.startswith(("ImportError", "ModuleNotFoundError")) else None
+
+
+def _shorten(text: str) -> str:
+    half = _TRACEBACK_LENGTH // 2
+    if len(text) <= _TRACEBACK_LENGTH:
+        return text
+    head, tail = text[:half].rpartition("\n")[0], text[-half:].partition("\n")[2]
+    return f"{head}\n  …\n{tail}"

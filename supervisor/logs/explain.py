@@ -1,0 +1,22 @@
+"""The verdict for a log of an engine that we did not supervise."""
+
+from typing import BinaryIO
+
+from ..core.catalogue import Catalogue
+from ..core.log_evidence import LogEvidence
+from ..core.verdict import Verdict
+from ..core.wording import verdict_from
+from .decoding import text_blocks
+from .reader import LogReader
+
+
+def explain_log(stream: BinaryIO, catalogue: Catalogue) -> Verdict:
+    """Raises UsageError if the input is empty or is not text."""
+    reader, evidence = LogReader(catalogue), LogEvidence()
+    for block in text_blocks(stream):
+        for event in reader.feed(block):
+            evidence.apply(event)
+    for event in reader.flush():
+        evidence.apply(event)
+    finding, was_ready = evidence.conclusion(catalogue)
+    return verdict_from(finding, catalogue, was_ready=was_ready, flags={})

@@ -1,0 +1,73 @@
+"""The log formats that we read: each engine's, and what Python, torch and log collectors add to any of them."""
+
+from engine_adapter.llamacpp.log_format import FORMAT as LLAMACPP
+from engine_adapter.log_format import Death, LogFormat, Marker
+from engine_adapter.sglang.log_format import FORMAT as SGLANG
+from engine_adapter.vllm.log_format import FORMAT as VLLM
+
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
+_LEVEL = r"(?P<level>DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL)"
+
+COMMON = LogFormat(
+    engine=None,
+    prefixes=(
+        # kubectl, docker, a container runtime's own files, journalctl -o short-iso
+        rf"\[?\d{{4}}[-/]\d\d[-/]\d\d[T ]{_CLOCK}(?:Z| ?[+-]\d\d:?\d\d)?\]?(?: std(?:out|err) [FP])?(?:[ \t]|$)",
+        # journalctl and syslog: the time, then the host and the program
+        rf"\S{{2,5}} [ \d]?\d {_CLOCK} ",
+        r"(?:[\w.-]{1,64} )?(?:[\w@./-]{1,64}\[\d{1,9}\]|kernel):(?: |$)",
+        r"\[ {0,8}\d{1,9}\.\d{6}\] ",  # dmesg
+        r"(?P<source>[A-Za-z][\w.-]{0,80}) {1,40}\|(?: |$)",  # compose
+        r"\[(?P<source>pod/[\w./-]{1,200})\](?: |$)",  # kubectl --prefix
+        r" {0,3}(?P<source>\d{1,4}):(?: |$)",  # srun --label
+        r"\[(?:rank|default)(?P<rank>\d{1,5})\]: ?",  # torch, torchrun
+        r"\[(?P<level>[IWEF])(?:\d{3,4} [\d:.]{8,20})? (?P<origin>[\w.]{1,60}:\d{1,6})\] ",  # torch's C++
+        rf"(?P<level>[IWEF])\d{{4}} {_CLOCK} {{1,6}}\d{{1,16}} (?P<origin>\S{{1,200}}:\d{{1,6}})\](?: |$)",  # glog
+        r"\((?:raylet|autoscaler|pid=)[^()]{0,60}\) ",  # Ray
+        rf"{_LEVEL} (?P<origin>[\w.]{{1,60}}:\d{{1,6}}) -- ",
+        # Python's logging, uvicorn
+        rf"(?:- [\w.]{{1,80}} )?(?:- |\[)?{_LEVEL}(?:\] | - |:[\w.]{{1,80}}:|: {{1,8}}| )",
+    ),
+    markers=(
+        Marker("Application startup complete", "ready"),
+        Marker('" 200 OK', "answered", pattern='"POST '),
+        Marker(" HTTP/1.1", "quote", pattern=r'^\S{1,60} - "[A-Z]{3,7} '),
+        Marker("Application shutdown complete", "closing"),
+        Marker("Process ", "fatal_next", pattern=r"^Process (?P<name>[\w:-]{1,60}):$"),
+        Marker("Exception in ASGI application", "harmless_next"),
+        Marker("Exception ignored", "harmless_next"),
+        Marker("--- Logging error ---", "harmless_next"),
+        Marker("Exception in thread", "thread_next"),
+        Marker("Exception in callback", "thread_next"),
+        Marker("exception was never retrieved", "thread_next"),
+        Marker("Fatal Python error:", "fatal_line"),
+        Marker("what():", "fatal_line"),
+        Marker("watchdog thread terminated with exception", "fatal_line"),
+        Marker("retrying", "recovered"),
+        Marker("Retrying in", "recovered"),
+        Marker("alling back to", "recovered"),
+    ),
+    deaths=(
+        Death("exited with code", r"^\S{1,100} exited with code (?P<code>\d{1,3})", whole_engine=True),
+        Death(
+            "Main process exited",
+            r"code=(?:exited, status=(?P<code>\d{1,3})|(?:killed|dumped), status=(?P<signal>\d{1,2}))",
+            whole_engine=True,
+        ),
+        Death("Killed", r"(?:^|: line \d{1,6}: {1,6}\d{1,9} )(?P<signal>Killed)(?:$|  )", whole_engine=True),
+        Death("Aborted", r"(?:^|\d )(?P<signal>Aborted)(?:$| {1,30}\(core dumped)", whole_engine=True),
+        Death(
+            "failed (exitcode",
+            r"failed \(exitcode: (?P<code>-?\d{1,3})\) local_rank: (?P<rank>\d{1,4}) \(pid: (?P<pid>\d{1,9})",
+        ),
+    ),
+    harmless_frames=("/uvicorn/protocols/", "/starlette/middleware/", "/fastapi/routing.py", "/resource_tracker.py"),
+    frame_phases={
+        "download": ("/huggingface_hub/file_download.py", "/huggingface_hub/_snapshot_download.py"),
+        "compile": ("/_inductor/compile_fx.py", "/_dynamo/output_graph.py"),
+        "distributed_init": ("in init_process_group",),
+    },
+)
+
+# An engine's own patterns come first.
+FORMATS = (VLLM, SGLANG, LLAMACPP, COMMON)

@@ -1,0 +1,281 @@
+"""Reads lines one at a time, keeping each process's traceback apart from the others', and makes events."""
+
+import re
+import signal
+from typing import cast, get_args
+
+from msgspec.structs import replace
+
+from engine_adapter.log_format import Marker
+
+from ..core.catalogue import Catalogue
+from ..core.log_events import DeathLogged, LogEvent, Milestone, MilestoneLogged, Standing
+from ..core.tracebacks import CHAIN_SEPARATORS, leads_on
+from ..core.verdict import Culprit
+from .errors import error_from_line, error_from_trace
+from .formats import FORMATS
+from .lines import Line, identify, parse, unwrap_json
+from .trace import HEADER, Trace, is_exception
+
+_Key = tuple[object, ...]
+
+_MARKERS = [(marker.text, marker, form.engine) for form in FORMATS for marker in form.markers]
+_DEATHS = [death for form in FORMATS for death in form.deaths]
+_MILESTONES = get_args(Milestone)
+_ANNOUNCED: dict[str, Standing] = {"fatal_next": "fatal", "harmless_next": "harmless", "thread_next": "logged"}
+_FRAME = re.compile(r'File "[^"]{1,500}", line \d{1,9}')
+_GROUP_MARGIN = re.compile(r" {0,12}[|+](?: |$)")
+_MASK_DIGITS = str.maketrans("123456789", "0" * 9)
+_SHELL_SIGNALS = {"Killed": 9, "Aborted": 6}
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
+_MOST_OPEN = 128
+# How many lines of other processes may come between two lines of a traceback.
+_PATIENCE = 400
+_TEXT_LENGTH = 500
+
+
+class Interpreter:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._events: list[LogEvent] = []
+        self._open: dict[_Key, Trace] = {}
+        self._unreported: dict[Trace, None] = {}
+        self._announced: dict[_Key, tuple[Standing, str | None, int]] = {}
+        self._headed: _Key | None = None
+        self._engine: str | None = None
+        self._tensor_parallel: int | None = None
+        self._count = 0
+
+    @property
+    def wants_every_line(self) -> bool:
+        """Inside a traceback any line may matter: an exception can have any name and any text."""
+        return bool(self._open)
+
+    def take_events(self) -> list[LogEvent]:
+        self._report()
+        events, self._events = self._events, []
+        return events
+
+    def lose_the_thread(self) -> None:
+        """Lines were skipped, so nothing that follows continues what came before."""
+        self._report()
+        self._open.clear()
+        self._announced.clear()
+
+    def read(self, raw: str, *, has_cue: bool = True) -> None:
+        inner = unwrap_json(raw) if raw.startswith('{"') else None
+        for text in inner or (raw,):
+            self._count += 1
+            self._read(parse(text), has_cue)
+        if self._count % 32 == 0 or inner:
+            self._open = {key: t for key, t in self._open.items() if self._count - t.idle_since < _PATIENCE}
+
+    def _read(self, line: Line, has_cue: bool) -> None:
+        key = (line.speaker, line.origin if line.level else None)
+        trace = self._open.get(key)
+        if trace and trace.margin:
+            head = line.text[: len(trace.margin)]
+            if head.translate(_MASK_DIGITS) == trace.margin:
+                line.text = line.text[len(head) + 1 :]
+        if (trace or "Traceback" in line.text) and (margin := _GROUP_MARGIN.match(line.text)):
+            line.text = line.text[margin.end() :]
+        text = line.text.lstrip()
+        indent = len(line.text) - len(text)
+
+        if text.startswith('File "') and _FRAME.match(text):
+            self._frame(key, trace, line, text, indent)
+            return
+        if trace and trace.state == "frames" and self._within_frames(trace, text, indent):
+            return
+        marker = self._marker_in(text) if has_cue else None
+        if marker and marker[0].meaning == "quote":
+            return
+        if marker:
+            self._mark(line, text, *marker)
+        if text.endswith(HEADER):
+            self._header(key, trace, line)
+        elif has_cue and (frame := _FRAME.search(text, 0, 800)) and trace and trace.state == "frames":
+            trace.margin = text[: frame.start()].rstrip().translate(_MASK_DIGITS)
+            self._frame(key, trace, line, text[frame.start() :], 0)
+        elif trace and text in CHAIN_SEPARATORS and trace.state == "message":
+            trace.chain(text)
+        elif not (trace and self._continues(key, trace, line, marker is not None)) and has_cue:
+            self._lone_line(key, line, text, marker[0] if marker else None)
+
+    def _frame(self, key: _Key, trace: Trace | None, line: Line, text: str, indent: int) -> None:
+        if trace is None or trace.state != "frames":
+            trace = self._adopt_headed(key, line) or trace
+        if trace and trace.state == "message" and not trace.links[-1].message[0].startswith("ray."):
+            trace = None  # Some other stack: only Ray puts frames in a message without a header.
+        if trace is None:
+            trace = self._begin(key, line, self._standing_of(line))
+        trace.add_frame(text, indent)
+        trace.idle_since = self._count
+        if trace.state == "crash" and len(trace.links[0].outer) <= 1:
+            self._unreported[trace] = None
+
+    def _adopt_headed(self, key: _Key, line: Line) -> Trace | None:
+        """Many loggers put their prefix on a traceback's first line only."""
+        trace = self._open.get(self._headed or ())
+        if trace is None or trace.has_frames or line.origin or line.speaker[2] not in (None, trace.first.pid):
+            return None
+        self._open[key] = self._open.pop(self._headed or ())
+        return trace
+
+    def _within_frames(self, trace: Trace, text: str, indent: int) -> bool:
+        is_source = trace.has_frames and 0 < trace.indent < indent
+        if not is_source and is_exception(text, after_frames=trace.has_frames):
+            trace.add_message(text)
+            self._unreported[trace] = None
+            self._note_death(text)
+        elif not is_source and not text.startswith(("raise ", "assert ", '"', 'f"')):
+            return False
+        trace.idle_since = self._count
+        return True
+
+    def _header(self, key: _Key, trace: Trace | None, line: Line) -> None:
+        announced = line.speaker in self._announced
+        if trace and trace.state == "message" and not announced and trace.links[-1].message[-1].endswith(":"):
+            trace.chain(CHAIN_SEPARATORS[0])  # The message quotes a child's traceback.
+        elif trace and trace.state == "frames" and not announced and not trace.has_frames:
+            pass
+        else:
+            trace = self._begin(key, line, self._standing_of(line))
+        trace.idle_since = self._count
+        self._headed = key
+
+    def _standing_of(self, line: Line) -> Standing:
+        standing, name, when = self._announced.pop(line.speaker, (None, None, 0))
+        if standing and self._count - when < _PATIENCE:
+            line.name = line.name or name
+            return standing
+        if line.is_quiet:
+            return "harmless"
+        return "logged" if line.level or line.origin else "uncaught"
+
+    def _begin(self, key: _Key, line: Line, standing: Standing) -> Trace:
+        self._open.pop(key, None)
+        if len(self._open) >= _MOST_OPEN:
+            del self._open[next(iter(self._open))]
+        trace = self._open[key] = Trace(line, standing)
+        trace.idle_since = self._count
+        return trace
+
+    def _continues(self, key: _Key, trace: Trace, line: Line, is_marker: bool) -> bool:
+        """Whether this line is more of the exception's message."""
+        if trace.state != "message":
+            return False
+        same_record = bool(line.level and line.origin)  # They are part of the key.
+        if not same_record and (line.level or line.origin or line.is_quiet):
+            return False
+        match = self._catalogue.match_line(line.text)
+        ends = (match and match.sign and match.sign.ends) or self._death_in(line.text.strip())
+        invited = leads_on(trace.links[-1].message[0]) and len(trace.links[-1].message) < 3
+        if (is_marker or ends) and not invited:
+            return False
+        if not trace.add_message(line.text):
+            del self._open[key]
+        trace.idle_since = self._count
+        if match or invited:
+            self._unreported[trace] = None
+        return True
+
+    def _marker_in(self, text: str) -> tuple[Marker, str | None] | None:
+        for literal, marker, engine in _MARKERS:
+            if literal in text and (marker.pattern is None or re.search(marker.pattern, text)):
+                return marker, engine
+        return None
+
+    def _mark(self, line: Line, text: str, marker: Marker, engine: str | None) -> None:
+        if marker.meaning in ("started", "engine_started", "ready", "gave_up", "fatal_next") or not self._engine:
+            self._engine = engine or self._engine
+        if marker.meaning in ("started", "engine_started"):
+            sizes = (re.search(form.tensor_parallel, text) for form in FORMATS if form.tensor_parallel)
+            self._tensor_parallel = next((int(size[1]) for size in sizes if size), self._tensor_parallel)
+        if marker.meaning in _ANNOUNCED:
+            named = re.search(marker.pattern or "", text)
+            if len(self._announced) >= _MOST_OPEN:
+                self._announced.clear()
+            name = named.groupdict().get("name") if named else None
+            self._announced[line.speaker] = _ANNOUNCED[marker.meaning], name, self._count
+        elif marker.meaning in _MILESTONES:
+            self._emit(
+                MilestoneLogged(
+                    milestone=cast(Milestone, marker.meaning),
+                    text=text[:_TEXT_LENGTH] if marker.meaning in ("waiting", "gave_up") else "",
+                    phase=marker.phase,
+                    pid=int(line.pid) if line.pid else None,
+                )
+            )
+
+    def _lone_line(self, key: _Key, line: Line, text: str, marker: Marker | None) -> None:
+        meaning = marker.meaning if marker else None
+        if self._note_death(text) or meaning not in (None, "fatal_line", "recovered"):
+            return
+        quiet = line.is_quiet or meaning == "recovered"
+        if not quiet and is_exception(text, after_frames=False):
+            # An exception whose frames were cut off, or never printed.
+            trace = self._begin(key, line, "logged")
+            trace.add_message(text)
+            self._unreported[trace] = None
+            return
+        match = self._catalogue.match_line(text)
+        sign = match.sign if match else None
+        standing: Standing
+        if sign and sign.warns:
+            standing = "warned"
+        elif not quiet and (meaning == "fatal_line" or (sign and sign.ends)):
+            standing = "fatal"
+        elif sign:
+            standing = "harmless" if quiet else "logged"
+        else:
+            return
+        event = error_from_line(text, standing, match, identify(line, self._tensor_parallel), self._engine)
+        self._emit(replace(event, consequence=self._catalogue.is_consequence(text)))
+        if standing == "fatal" and (key not in self._open or self._open[key].state != "frames"):
+            crash = self._begin(key, line, standing)
+            crash.add_message(text)
+            crash.state, crash.event = "crash", event
+
+    def _death_in(self, text: str) -> DeathLogged | None:
+        for death in _DEATHS:
+            if death.text in text and (found := re.search(death.pattern, text)):
+                groups = found.groupdict()
+                who = Line("", groups.get("name") or death.name, groups.get("pid"), groups.get("rank"))
+                code, signal_name = _status(groups.get("code"), groups.get("signal"), death.whole_engine)
+                process = replace(identify(who, None) or Culprit(), exit_code=code, signal=signal_name)
+                return DeathLogged(text=text[:_TEXT_LENGTH], process=process, whole_engine=death.whole_engine)
+        return None
+
+    def _note_death(self, text: str) -> bool:
+        death = self._death_in(text)
+        if death:
+            self._emit(death)
+        return death is not None
+
+    def _emit(self, event: LogEvent) -> None:
+        self._report()
+        self._events.append(event)
+
+    def _report(self) -> None:
+        for trace in self._unreported:
+            if trace.event:
+                where = trace.where(trace.links[0])
+                self._events.append(replace(trace.event, revised=True, where=where, traceback=trace.text()))
+            else:
+                process = identify(trace.first, self._tensor_parallel)
+                self._events.append(error_from_trace(trace, process, self._catalogue, self._engine))
+            trace.reported = True
+        self._unreported.clear()
+
+
+def _status(code: str | None, sent: str | None, from_shell: bool) -> tuple[int | None, str | None]:
+    """An exit code and a signal's name, from the ways in which parents print them."""
+    if sent:
+        number = _SHELL_SIGNALS.get(sent) or int(sent) % 128
+        return None, _SIGNAL_NAMES.get(number)
+    if code is None:
+        return None, None
+    status = int(code)
+    number = -status if status < 0 else status - 128 if from_shell else 0
+    return (None, _SIGNAL_NAMES[number]) if number in _SIGNAL_NAMES else (status, None)

@@ -1,0 +1,190 @@
+"""From bytes to events, in linear time and constant memory.
+
+Reading a line closely costs far more than sifting it, so it is paid for from a credit that grows with the
+input. Only a flood of errors uses that up. Blocks are then held back: one that shows something new is still
+read, and so are the last ones, but the rest are only searched for repeats to count.
+"""
+
+import re
+from collections import Counter, deque
+from dataclasses import dataclass
+
+from ..core.catalogue import Catalogue
+from ..core.log_events import ErrorLogged, ErrorRepeated, LogEvent, MilestoneLogged
+from .formats import FORMATS
+from .interpreter import Interpreter
+from .sieve import Sieve, shape_of
+
+BLOCK_BYTES = 64 * 1024
+_LINE_END_KEPT = 8 * 1024
+_HELD_BYTES = 256 * 1024
+_SHAPES_KEPT = 50_000
+# Credit is counted in lines of ordinary length.
+_CREDIT = 15_000
+_CREDIT_FOR_NEWS = 5_000
+_BYTES_PER_CREDIT = 16_000
+_LINE_BYTES = 200
+_PULSES_KEPT = 4
+
+_COLOURS = re.compile(rb"(?:\x1b|#033|\\u001[bB]|\\x1b|\^\[|\xe2\x90\x9b)\[[0-9;?]{0,30}[A-Za-z]|\xef\xbb\xbf")
+# A paste often loses the escape character and keeps the rest.
+_BARE_COLOURS = re.compile(rb"\[(?:\d;)?\d{1,2}m")
+_COLOUR_STARTS = (b"\x1b", b"#033", b"\\u001", b"\\x1b", b"^[", b"\xe2\x90\x9b", b"\xef\xbb\xbf")
+_STRUCTURE = ("Traceback (most", '", line ', "Error: ", "Exception: ")
+
+
+def _marker_shapes(*meanings: str) -> set[bytes]:
+    return {shape_of(m.text.encode()) for form in FORMATS for m in form.markers if m.meaning in meanings}
+
+
+# A healthy engine prints these all day: only the latest few say anything.
+_PULSES = _marker_shapes("answered", "generated")
+_STARTS = _marker_shapes("started")
+_DECISIVE = _marker_shapes("started", "fatal_next", "fatal_line", "gave_up")
+
+
+@dataclass(slots=True)
+class _Block:
+    data: bytes
+    shapes: list[bytes]
+    cues: dict[bytes, set[bytes]]
+
+
+class LogReader:
+    def __init__(self, catalogue: Catalogue) -> None:
+        signs = [sign for cause in catalogue.causes.values() for sign in cause.signs if not sign.frames]
+        markers = [m.text for form in FORMATS for m in form.markers if m.meaning not in ("quote", "recovered")]
+        deaths = [death.text for form in FORMATS for death in form.deaths]
+        self._sieve = Sieve(
+            cues=[*(sign.text for sign in signs if not sign.custom), *markers, *deaths],
+            fragments=[*_STRUCTURE, *(sign.text for sign in signs if sign.custom)],
+        )
+        self._interpreter = Interpreter(catalogue)
+        self._events: list[LogEvent] = []
+        self._partial = b""
+        self._credit: float = _CREDIT
+        self._credit_for_news: float = _CREDIT_FOR_NEWS
+        self._held: deque[_Block] = deque()
+        self._held_bytes = 0
+        self._cues_read: set[bytes] = set()
+        self._shapes_read: set[int] = set()
+        self._key_by_error: dict[bytes, str] = {}
+
+    def grant(self, lines: float) -> None:
+        self._credit = min(self._credit + lines, _CREDIT)
+        self._credit_for_news = min(self._credit_for_news + lines / 2, _CREDIT_FOR_NEWS)
+
+    def feed(self, data: bytes) -> list[LogEvent]:
+        for start in range(0, len(data), BLOCK_BYTES):
+            piece = data[start : start + BLOCK_BYTES].replace(b"\r", b"\n")
+            whole, newline, rest = (self._partial + piece).rpartition(b"\n")
+            self._partial = _cut(rest)
+            if newline:
+                self._take(whole)
+        return self._take_events()
+
+    def flush(self) -> list[LogEvent]:
+        last, self._partial = self._partial, b""
+        self._take(last)
+        self._read_held()
+        return self._take_events()
+
+    def _take_events(self) -> list[LogEvent]:
+        self._collect()
+        events, self._events = self._events, []
+        return events
+
+    def _collect(self) -> None:
+        for event in self._interpreter.take_events():
+            self._events.append(event)
+            if isinstance(event, ErrorLogged) and event.traceback and len(self._key_by_error) < 64:
+                self._key_by_error[shape_of(event.error.encode(errors="replace"))] = event.key
+
+    def _take(self, data: bytes) -> None:
+        self.grant(len(data) / _BYTES_PER_CREDIT)
+        if any(start in data for start in _COLOUR_STARTS):
+            data = _COLOURS.sub(b"", data)
+        if b"[0m" in data or b";0m" in data:
+            data = _BARE_COLOURS.sub(b"", data)
+        shapes = shape_of(data).split(b"\n")
+        block = _Block(data, shapes, self._sieve.sift(shapes))
+        self._held.append(block)
+        self._held_bytes += len(data) + 1
+        if self._credit > 0:
+            self._read_held()
+        elif self._is_news(block):
+            # The block before it may hold the start of its traceback.
+            while len(self._held) > 2:
+                self._skip_oldest()
+            credit = self._credit
+            self._read_held()
+            self._credit_for_news -= credit - self._credit
+            self._credit = credit
+        while self._held_bytes > _HELD_BYTES:
+            self._skip_oldest()
+
+    def _is_news(self, block: _Block) -> bool:
+        cues = set[bytes]().union(*block.cues.values())
+        if not cues <= self._cues_read:
+            return True
+        unread = not self._shapes_read.issuperset(map(hash, block.cues))
+        return self._credit_for_news > 0 and (unread or bool(cues & _DECISIVE))
+
+    def _skip_oldest(self) -> None:
+        block = self._held.popleft()
+        self._held_bytes -= len(block.data) + 1
+        self._interpreter.lose_the_thread()
+        self._collect()
+        cues = set[bytes]().union(*block.cues.values())
+        if cues & _STARTS:
+            self._events.append(MilestoneLogged(milestone="started"))
+        counts = Counter(block.shapes)
+        errors = tuple(self._key_by_error)
+        for shape in [shape for shape in block.cues if counts[shape] > 1 and shape.endswith(errors)][:16]:
+            key = next(key for error, key in self._key_by_error.items() if shape.endswith(error))
+            self._events.append(ErrorRepeated(key=key, more=counts[shape]))
+
+    def _read_held(self) -> None:
+        while self._held:
+            block = self._held.popleft()
+            if block.cues or self._interpreter.wants_every_line:
+                self._read(block)
+        self._held_bytes = 0
+
+    def _read(self, block: _Block) -> None:
+        self._cues_read.update(*block.cues.values())
+        if len(self._shapes_read) > _SHAPES_KEPT:
+            self._shapes_read.clear()
+        self._shapes_read.update(map(hash, block.cues))
+        pulse_shapes = {shape for shape, cues in block.cues.items() if cues <= _PULSES}
+        pulses: dict[bytes, deque[tuple[int, bytes]]] = {}
+        interpreter = self._interpreter
+        for number, (raw, shape) in enumerate(zip(block.data.split(b"\n"), block.shapes, strict=True)):
+            if shape in pulse_shapes:
+                # Kept by kind, or the many access lines would crowd out the few statistics.
+                kind = min(block.cues[shape])
+                if kind not in pulses:
+                    pulses[kind] = deque(maxlen=_PULSES_KEPT)
+                pulses[kind].append((number, raw))
+            elif shape in block.cues or (raw and interpreter.wants_every_line):
+                self._read_pulses(pulses)
+                self._read_line(raw, has_cue=shape in block.cues)
+        self._read_pulses(pulses)
+
+    def _read_pulses(self, pulses: dict[bytes, deque[tuple[int, bytes]]]) -> None:
+        if pulses:
+            for _, raw in sorted(pulse for latest in pulses.values() for pulse in latest):
+                self._read_line(raw, has_cue=True)
+            pulses.clear()
+
+    def _read_line(self, raw: bytes, *, has_cue: bool) -> None:
+        raw = _cut(raw)
+        self._credit -= 1 + len(raw) // _LINE_BYTES
+        self._interpreter.read(raw.decode(errors="replace"), has_cue=has_cue)
+
+
+def _cut(line: bytes) -> bytes:
+    """Both ends of a long line: an error can follow any amount of output that never ended its line."""
+    if len(line) <= 2 * _LINE_END_KEPT:
+        return line
+    return line[:_LINE_END_KEPT] + line[-_LINE_END_KEPT:]

@@ -1,0 +1,120 @@
+"""Reads one stream of a live engine, and lets few enough events through for the journal of a year's run."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..core.catalogue import Catalogue
+from ..core.log_events import DeathLogged, ErrorLogged, ErrorRepeated, LogEvent, MilestoneLogged
+from .reader import LogReader
+
+_LINES_READ_PER_SECOND = 2000
+# Each sort of event has an allowance of its own, so a flood of one sort never hides another.
+_ALLOWANCE = 40
+_SECONDS_PER_EVENT = 6 * 3600
+# After this long a repeat is reported in full, since its time may make it the cause of a failure.
+_FRESH_AFTER = 10.0
+_COUNTED_ONE_BY_ONE = 32
+_ERRORS_KEPT = 512
+_WITHHELD_KEPT = 16
+
+
+@dataclass
+class _Reported:
+    at: float
+    count: int = 1
+    told: int = 1
+    # Revisions are due only to an occurrence that was reported in full.
+    revisions_left: int = 8
+
+
+class LogScanner:
+    """Feed it the stream in pieces of any size, and flush it once, at the end."""
+
+    def __init__(self, catalogue: Catalogue, clock: Callable[[], float] = time.monotonic) -> None:
+        self._reader = LogReader(catalogue)
+        self._clock = clock
+        self._now = clock()
+        self._allowances: dict[object, tuple[float, float]] = {}
+        self._reported: dict[str, _Reported] = {}
+        self._withheld: deque[ErrorLogged] = deque(maxlen=_WITHHELD_KEPT)
+        self._last_milestone: tuple[str, str | None] | None = None
+
+    def feed(self, data: bytes) -> list[LogEvent]:
+        before, self._now = self._now, self._clock()
+        self._reader.grant((self._now - before) * _LINES_READ_PER_SECOND)
+        return self._thin(self._reader.feed(data))
+
+    def flush(self) -> list[LogEvent]:
+        events = self._thin(self._reader.flush()) + self._release()
+        return events + [self._tell(key) for key, seen in self._reported.items() if seen.count > seen.told]
+
+    def _thin(self, events: list[LogEvent]) -> list[LogEvent]:
+        passed: list[LogEvent] = []
+        for event in events:
+            match event:
+                case ErrorLogged():
+                    passed += self._error(event)
+                case ErrorRepeated():
+                    passed += self._repeat(event.key, event.more)
+                case DeathLogged() if self._allow("death"):
+                    passed += [*self._release(), event]
+                case MilestoneLogged():
+                    last, self._last_milestone = self._last_milestone, (event.milestone, event.phase)
+                    same_phase = event.milestone == "phase" and last == self._last_milestone
+                    if not same_phase and self._allow(event.milestone):
+                        passed.append(event)
+        return passed
+
+    def _error(self, event: ErrorLogged) -> list[LogEvent]:
+        seen = self._reported.get(event.key)
+        if seen and event.revised and seen.revisions_left:
+            seen.revisions_left -= 1
+            return [event]
+        # A revision can make a known chain into another error.
+        sort = (event.standing, event.cause, event.consequence)
+        if seen and event.revised:
+            return [event] if sort not in self._allowances and self._allow(sort) else []
+        if seen:
+            seen.revisions_left = 0
+            if event.standing == "harmless" or self._now - seen.at < _FRESH_AFTER or not self._allow(sort):
+                return self._repeat(event.key, 1)
+            self._reported[event.key] = _Reported(self._now, seen.count + 1, seen.told + 1)
+            return [event]
+        if not self._allow(sort):
+            if event.standing != "harmless":
+                self._withheld.append(event)
+            return []
+        self._remember(event.key)
+        return [*self._release(), event] if event.standing == "fatal" or event.consequence else [event]
+
+    def _repeat(self, key: str, more: int) -> list[LogEvent]:
+        seen = self._reported.get(key)
+        if seen is None:
+            return []
+        seen.count += more
+        return [self._tell(key)] if seen.count <= _COUNTED_ONE_BY_ONE or seen.count >= 2 * seen.told else []
+
+    def _tell(self, key: str) -> ErrorRepeated:
+        seen = self._reported[key]
+        more, seen.told = seen.count - seen.told, seen.count
+        return ErrorRepeated(key=key, more=more)
+
+    def _remember(self, key: str) -> None:
+        self._reported[key] = _Reported(self._now)
+        if len(self._reported) > _ERRORS_KEPT:
+            del self._reported[next(iter(self._reported))]
+
+    def _release(self) -> list[LogEvent]:
+        """The latest errors that had no allowance, now that something has gone wrong after them."""
+        events: list[LogEvent] = list(self._withheld)
+        self._withheld.clear()
+        return events
+
+    def _allow(self, sort: object) -> bool:
+        left, when = self._allowances.get(sort, (_ALLOWANCE, self._now))
+        left = min(_ALLOWANCE, left + (self._now - when) / _SECONDS_PER_EVENT)
+        allowed = left >= 1
+        self._allowances[sort] = left - allowed, self._now
+        return allowed

@@ -1,0 +1,109 @@
+"""The guardian: the engine's parent, which outlives the supervisor just long enough to clear up.
+
+It is a subreaper in a session of its own. It launches what it is told to, relays every exit status that it
+collects, and at end-of-file on its socket kills all that is left. It stays small: standard library only.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import marshal
+import os
+import select
+import signal
+import socket
+from typing import Any
+
+from probes.processes import descendants, read_stat
+
+from .killing import become_subreaper
+from .shm_ledger import ShmLedger
+from .sweep import remove_flat_folder, sweep
+
+SWEEP_TIMEOUT = 10.0
+
+
+def pack(*message: Any) -> bytes:
+    data = marshal.dumps(message)
+    return len(data).to_bytes(4, "big") + data
+
+
+def unpack(buffer: bytearray) -> list[Any]:
+    """Takes the whole messages out of the buffer."""
+    messages = []
+    while len(buffer) >= 4 and len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "big")):
+        messages.append(marshal.loads(buffer[4:end]))
+        del buffer[:end]
+    return messages
+
+
+def _launch(program: str, argv: list[str], env: dict[str, str], outputs: tuple[int, int]) -> bytes:
+    try:
+        pid = os.posix_spawn(
+            program,
+            argv,
+            env,
+            file_actions=[(os.POSIX_SPAWN_DUP2, outputs[0], 1), (os.POSIX_SPAWN_DUP2, outputs[1], 2)],
+            setsid=True,
+            setsigmask=(),
+            setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
+        )
+    except (OSError, ValueError) as error:
+        return pack("refused", getattr(error, "strerror", None) or str(error))
+    stat = read_stat(pid)
+    return pack("launched", pid, stat.started if stat else 0)
+
+
+def _reap() -> bytes:
+    reports = b""
+    with contextlib.suppress(ChildProcessError):
+        while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+            reports += pack("exited", *reaped)
+    return reports
+
+
+def _serve(link: socket.socket, outputs: tuple[int, int], ledger: ShmLedger) -> None:
+    woken, wake = socket.socketpair()
+    wake.setblocking(False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
+    # Never blocks: a supervisor that is paused must not keep us from reaping.
+    link.setblocking(False)
+    received, unsent = bytearray(), b""
+    while True:
+        poller = select.poll()
+        poller.register(woken, select.POLLIN)
+        poller.register(link, select.POLLIN | (select.POLLOUT if unsent else 0))
+        ready = dict(poller.poll())
+        if woken.fileno() in ready:
+            woken.recv(4096)
+        if ready.get(link.fileno(), 0) & ~select.POLLOUT:
+            if not (data := link.recv(1 << 16)):
+                return
+            received += data
+        for kind, *fields in unpack(received):
+            if kind == "launch":
+                unsent += b"".join(_launch(program, argv, env, outputs) for program, argv, env in fields[0])
+                for descriptor in set(outputs):
+                    os.close(descriptor)
+            elif kind == "claim":
+                ledger.ours = fields[0]
+        unsent += _reap()
+        with contextlib.suppress(BlockingIOError):
+            unsent = unsent[link.send(unsent) :] if unsent else b""
+
+
+def main(link_descriptor: int, stdout: int, stderr: int, folder: str) -> None:
+    # A stop is for the supervisor to carry out.
+    signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT})
+    become_subreaper()
+    for descriptor in (link_descriptor, stdout, stderr):
+        os.set_inheritable(descriptor, False)
+    ledger = ShmLedger()
+    try:
+        with contextlib.suppress(ConnectionError):
+            _serve(socket.socket(fileno=link_descriptor), (stdout, stderr), ledger)
+    finally:
+        sweep(lambda: descendants(os.getpid(), thorough=True), ledger, SWEEP_TIMEOUT)
+        _reap()
+        remove_flat_folder(folder)

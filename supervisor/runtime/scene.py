@@ -1,0 +1,84 @@
+"""Evidence that teardown would destroy: stacks, crash dumps, counters, and who holds a port."""
+
+import asyncio
+import functools
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from engine_adapter import protocol
+from probes.ports import port_holder
+from probes.stacks import parse_faulthandler, take_stacks
+
+from ..core.process import Process
+from ..core.stack_groups import Frame, RankStack, engine_frames
+from ..core.verdict import Finding
+from .stack_taker import rank_stack
+from .threads import in_thread
+
+PARALLEL_DUMPS = 8
+MAX_CRASH_BYTES = 1024 * 1024
+MAX_CRASH_FRAMES = 40
+
+
+async def stacks_of(
+    processes: Iterable[Process], folder: str, ask_for_dump: Callable[[int], bool]
+) -> list[RankStack]:
+    turns = asyncio.Semaphore(PARALLEL_DUMPS)
+
+    async def one(process: Process) -> RankStack:
+        take = functools.partial(
+            take_stacks,
+            process.pid,
+            dump_file=protocol.stacks_file(folder, process.pid) if process.agent else None,
+            send_dump_signal=functools.partial(ask_for_dump, process.pid) if process.agent else None,
+        )
+        async with turns:
+            stacks = await in_thread(take)
+        return rank_stack(
+            stacks,
+            name=process.name,
+            node=process.node,
+            role=process.role,
+            rank=process.rank,
+            dp_rank=process.dp_rank,
+        )
+
+    return list(await asyncio.gather(*map(one, processes)))
+
+
+def crash_stacks(folder: str, pids: Iterable[int]) -> dict[int, list[Frame]]:
+    found = {}
+    for pid in pids:
+        try:
+            with open(protocol.crash_file(folder, pid), errors="replace") as file:
+                threads = parse_faulthandler(file.read(MAX_CRASH_BYTES))
+        except OSError:
+            continue
+        if threads:
+            frames = tuple(Frame(f.function, f.file, f.line) for f in threads[0].frames[:MAX_CRASH_FRAMES])
+            found[pid] = engine_frames(RankStack(pid=pid, name="", frames=frames))
+    return found
+
+
+def missing_agents(folder: str) -> set[str]:
+    """The reasons that agents left for not running."""
+    reasons = set()
+    for path in Path(folder).glob("*.unavailable"):
+        try:
+            if reason := path.read_text(errors="replace").strip()[:300]:
+                reasons.add(reason)
+                os.unlink(path)
+        except OSError:
+            continue
+    return reasons
+
+
+def facts_for(finding: Finding, engine_port: int | None) -> dict[str, str]:
+    """What the machine can add to a cause's remedy."""
+    if finding.cause != "port-in-use":
+        return {}
+    named = finding.facts.get("port", "")
+    port = int(named) if named.isdecimal() else engine_port
+    holder = port_holder(port) if port else None
+    return {"port": str(port), "holder": f"{holder[1]} (pid {holder[0]})"} if holder else {}

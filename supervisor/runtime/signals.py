@@ -1,0 +1,58 @@
+"""The signals that reach the supervisor: stops, with their sender, and the orphans that it must reap."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Callable
+
+from probes.processes import children, read_stat
+
+from ..core.verdict import Sender
+from .helpers import helper_pids
+
+# Long enough for the owner of a child to have collected it.
+REAP_DELAY = 0.5
+
+
+def block_stop_signals() -> set[signal.Signals]:
+    """Call before any thread starts: only a signal that all threads block can be read with its sender."""
+    stops = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT}
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it stays ignored.
+        stops.add(signal.SIGHUP)
+    signal.pthread_sigmask(signal.SIG_BLOCK, stops)
+    return stops
+
+
+def sender_of(pid: int) -> Sender | None:
+    """The pid is 0 for the terminal, and for a sender outside our PID namespace."""
+    stat = read_stat(pid) if pid else None
+    return Sender(pid, stat.name if stat else None) if pid else None
+
+
+def listen_for_stops(stops: set[signal.Signals], on_stop: Callable[[str, Sender | None], None]) -> None:
+    loop = asyncio.get_running_loop()
+
+    def listen() -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            while True:
+                info = signal.sigwaitinfo(stops)
+                loop.call_soon_threadsafe(on_stop, signal.Signals(info.si_signo).name, sender_of(info.si_pid))
+
+    threading.Thread(target=listen, name="signals", daemon=True).start()
+
+
+def reap_orphans() -> None:
+    """Never waitpid(-1): that would take our helpers' statuses from those who wait for them."""
+    helpers = helper_pids()
+    for stat in children(os.getpid()):
+        if stat.dead and stat.pid not in helpers:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(stat.pid, os.WNOHANG)
+
+
+def keep_reaping_orphans() -> None:
+    """We adopt orphans as PID 1, and when the guardian is gone."""
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGCHLD, loop.call_later, REAP_DELAY, reap_orphans)

@@ -1,0 +1,62 @@
+"""Before a launch: the back-off, what the last run left, and the preflight checks."""
+
+import asyncio
+
+from ..core import events as e
+from ..core.signs import in_trouble
+from ..core.verdict import ProcessRef
+from ..preflight import run_checks
+from .footprint import clear_leftovers
+from .log import log
+from .node import Node
+from .threads import in_thread
+
+
+async def launch_if_fit(node: Node, delay: float) -> None:
+    """Launches, unless a stop or a refusal comes first."""
+    recorder, state = node.recorder, node.recorder.state
+
+    def called_off() -> bool:
+        return bool(state.stop or state.teardown or in_trouble(state))
+
+    if state.start.attempt == 1:
+        await _clear_the_last_run(node)
+    if await recorder.until(called_off, delay):
+        return
+    try:
+        await asyncio.gather(node.prepare(), _preflight(node))
+        if not called_off():
+            log.info("launching", command=" ".join(state.start.command), attempt=state.start.attempt)
+            await node.launch()
+    except OSError as error:
+        node.refuse(str(error))
+
+
+async def _clear_the_last_run(node: Node) -> None:
+    found, survivors = await in_thread(clear_leftovers, node.context.settings.state_dir)
+    if found:
+        log.warning("ended what the last run left", processes=found - len(survivors))
+    if survivors:
+        here = node.recorder.state.start.node
+        node.inherited_survivors = [ProcessRef(here, stat.pid, stat.name) for stat in survivors]
+        names = ", ".join(f"{stat.name} (pid {stat.pid})" for stat in survivors)
+        node.refuse(f"The last run left {names}, which cannot be killed.")
+
+
+async def _preflight(node: Node) -> None:
+    settings, plan = node.context.settings, node.context.plan
+    if settings.no_preflight:
+        return
+    checks = await run_checks(
+        plan.command,
+        plan.engine,
+        plan.env,
+        settings.state_dir,
+        local_ranks=plan.local_ranks,
+        model=settings.model,
+    )
+    for check in checks:
+        if check.finding:
+            node.recorder.record(e.LaunchRefused(finding=check.finding, remedy=check.remedy))
+        elif check.outcome in ("warn", "fail") and node.recorder.state.start.attempt == 1:
+            log.warning(check.text, remedy=check.remedy)

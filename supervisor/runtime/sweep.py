@@ -1,0 +1,40 @@
+"""The last resort, for when the supervisor is gone. Standard library only: the guardian imports this."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+
+from probes.processes import Stat
+
+from .killing import freeze, signal_all
+from .shm_ledger import ShmLedger
+
+
+def sweep(find: Callable[[], list[Stat]], ledger: ShmLedger, timeout: float) -> list[Stat]:
+    """Kills all that `find` gives, and removes their shared memory. Returns the survivors."""
+
+    def living() -> list[Stat]:
+        return [stat for stat in find() if not stat.dead]
+
+    deadline = time.monotonic() + timeout
+    left = freeze(living)
+    ledger.claim([stat.pid for stat in left], last_chance=True)
+    pause = 0.005
+    while left and time.monotonic() < deadline:
+        signal_all(left, signal.SIGKILL)
+        time.sleep(pause)
+        pause = min(pause * 2, 0.25)
+        left = living()
+    ledger.remove()
+    return left
+
+
+def remove_flat_folder(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        for name in os.listdir(folder):
+            os.unlink(os.path.join(folder, name))
+        os.rmdir(folder)

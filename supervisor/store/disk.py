@@ -1,0 +1,58 @@
+"""One thread for all writes to the state folder, so that a full or stuck disk holds up nothing else."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+
+class Disk:
+    def __init__(self, on_problem: Callable[[str], None]) -> None:
+        self._on_problem = on_problem
+        self._jobs: queue.SimpleQueue[tuple[str, Callable[[], object]]] = queue.SimpleQueue()
+        threading.Thread(target=self._work, name="disk", daemon=True).start()
+
+    def do(self, what: str, job: Callable[[], object]) -> None:
+        """`what` completes "could not store …"."""
+        self._jobs.put((what, job))
+
+    def flush(self, timeout: float) -> bool:
+        done = threading.Event()
+        self.do("", done.set)
+        return done.wait(timeout)
+
+    def _work(self) -> None:
+        while True:
+            what, job = self._jobs.get()
+            try:
+                job()
+            except OSError as error:
+                self._on_problem(f"could not store {what}: {error.strerror or error}")
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def append(path: Path, data: bytes) -> None:
+    """All or nothing, so that a disk that fills up and recovers leaves no torn line."""
+    with open(path, "ab", buffering=0, opener=_private) as file:
+        size, rest = file.tell(), memoryview(data)
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError:
+            file.truncate(size)
+            raise
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """A reader sees the old content or the new, never a part."""
+    draft = path.with_name(f".{path.name}.new")
+    try:
+        with open(draft, "wb", opener=_private) as file:
+            file.write(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

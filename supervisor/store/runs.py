@@ -1,0 +1,133 @@
+"""Reading stored runs.
+
+runs/RUN/run.json                   the format's version, who ran it, and how it ended
+runs/RUN/attempt-N/journal.jsonl    the attempt's events
+runs/RUN/attempt-N/incident.json    its verdict
+runs/RUN/attempt-N/output*.log      the engine's output
+"""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from probes.processes import boot_and_namespace, read_stat
+
+from ..core.verdict import Verdict
+
+RUN_FILE, JOURNAL_FILE, INCIDENT_FILE = "run.json", "journal.jsonl", "incident.json"
+RUN_NAME = re.compile(r"(\d{6,})-\d{8}T\d{6}Z")
+MAX_INCIDENT_BYTES = 16 * 1024 * 1024
+
+
+class RunRecord(msgspec.Struct, kw_only=True):
+    format: int = 1
+    pid: int
+    started: int
+    boot: str
+    ended: bool = False
+
+
+def run_folders(state_dir: Path) -> list[Path]:
+    """Oldest first, by their serial numbers: the clock may have been set back."""
+    return _numbered(state_dir / "runs", RUN_NAME)
+
+
+def attempt_folders(run: Path) -> list[Path]:
+    return _numbered(run, re.compile(r"attempt-(\d+)"))
+
+
+def _numbered(parent: Path, pattern: re.Pattern[str]) -> list[Path]:
+    try:
+        found = [
+            (int(match[1]), path) for path in parent.iterdir() if (match := pattern.fullmatch(path.name))
+        ]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [path for _, path in sorted(found)]
+
+
+def read_record(run: Path) -> RunRecord | None:
+    try:
+        return msgspec.json.decode((run / RUN_FILE).read_bytes(), type=RunRecord)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def _is_running(run: Path) -> bool:
+    record = read_record(run)
+    if record is None or record.ended or record.boot != boot_and_namespace():
+        return False
+    stat = read_stat(record.pid)
+    return stat is not None and stat.started == record.started and not stat.dead
+
+
+def read_incident(path: Path) -> Verdict | None:
+    try:
+        if path.stat().st_size > MAX_INCIDENT_BYTES:
+            return None
+        return msgspec.json.decode(path.read_bytes(), type=Verdict)
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def replayed_verdict(journal: Path) -> Verdict | None:
+    """The verdict that a journal ends with; for one that was cut short, the verdict that its events give."""
+    from ..causes import load_catalogue
+    from ..core.conclusion import conclude
+    from ..core.journal_format import replay
+
+    try:
+        with journal.open("rb") as lines:
+            replayed = replay(lines)
+    except OSError:
+        return None
+    if replayed is None:
+        return None
+    state, last = replayed
+    if state.concluded and state.teardown:
+        return state.concluded.verdict
+    return conclude(state, load_catalogue(state.rules.causes), last)
+
+
+def attempt_verdict(attempt: Path) -> Verdict | None:
+    """A stored verdict stands, whatever this release would make of the journal."""
+    stored = read_incident(attempt / INCIDENT_FILE)
+    if stored or _is_running(attempt.parent):
+        return stored
+    return replayed_verdict(attempt / JOURNAL_FILE)
+
+
+def run_verdict(run: Path) -> Verdict | None:
+    return next(filter(None, map(attempt_verdict, reversed(attempt_folders(run)))), None)
+
+
+def latest_verdict(state_dir: Path) -> Verdict | None:
+    """Of the latest run that ended; failing that, the running one's latest."""
+    runs = sorted(reversed(run_folders(state_dir)), key=_is_running)
+    return next(filter(None, map(run_verdict, runs)), None)
+
+
+def stored_verdict(path: Path) -> Verdict | None:
+    """None if the path is no state folder, run, attempt, incident or journal."""
+    if path.is_dir():
+        return attempt_verdict(path) or run_verdict(path) or latest_verdict(path)
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        start = file.read(64).lstrip()
+    if start.startswith(b'{"event":"AttemptStarted"'):
+        return replayed_verdict(path)
+    return read_incident(path) if start.startswith(b"{") else None
+
+
+def recent_incidents(state_dir: Path, limit: int) -> list[Verdict]:
+    """Newest first."""
+    found: list[Verdict] = []
+    for run in reversed(run_folders(state_dir)):
+        for attempt in reversed(attempt_folders(run)):
+            if verdict := read_incident(attempt / INCIDENT_FILE):
+                found.append(verdict)
+            if len(found) == limit:
+                return found
+    return found

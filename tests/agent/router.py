@@ -1,0 +1,123 @@
+"""The supervisor's end of the wire, and no more."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import zmq
+
+from engine_adapter import protocol
+from engine_adapter.environment import agent_environment
+
+
+class Router:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.messages = []
+        self.processes = []
+        self.acknowledges = True
+        self._peers = {}
+        self._context = zmq.Context()
+        self._socket = self._context.socket(zmq.ROUTER)
+        self._socket.bind(protocol.socket_address(str(folder)))
+
+    def close(self):
+        for process in self.processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        self._context.destroy(linger=0)
+
+    def start(self, command, **variables):
+        env = agent_environment({**os.environ, **variables}, str(self.folder), os.getpid())
+        log = self.folder / f"{len(self.processes)}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                command, env=env, stdout=output, stderr=output, cwd=self.folder, start_new_session=True
+            )
+        process.output = log.read_text
+        self.processes.append(process)
+        return process
+
+    def script(self, source, name=None):
+        path = self.folder / (name or f"script{len(self.processes)}.py")
+        path.write_text(textwrap.dedent(source))
+        return str(path)
+
+    def python(self, source, python=sys.executable, **variables):
+        return self.start([python, self.script(source)], **variables)
+
+    def run(self, source, **options):
+        return self.finish(self.python(source, **options))
+
+    def finish(self, process, seconds=120):
+        self.until(lambda: process.poll() is not None, seconds)
+        while self.receive(50):
+            pass
+        return process
+
+    def receive(self, milliseconds):
+        if not self._socket.poll(milliseconds):
+            return False
+        peer, frame = self._socket.recv_multipart()
+        assert len(frame) <= protocol.MAX_MESSAGE_BYTES
+        message = json.loads(frame.decode())
+        assert message["v"] == protocol.VERSION
+        self._peers[message["pid"]] = peer
+        self.messages.append(message)
+        if "id" in message and self.acknowledges:
+            self.send(message["pid"], "ack", id=message["id"])
+        return True
+
+    def send(self, pid, kind, **fields):
+        frame = json.dumps({"v": protocol.VERSION, "type": kind, **fields}).encode()
+        self._socket.send_multipart([self._peers[pid], frame])
+
+    def until(self, condition, seconds=120):
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
+            assert time.monotonic() < deadline, (self.messages, [p.output() for p in self.processes])
+            self.receive(20)
+        return result
+
+    def all(self, kind, **fields):
+        wanted = {"type": kind, **fields}.items()
+        return [each for each in self.messages if all(each.get(key) == value for key, value in wanted)]
+
+    def wait(self, kind, count=1, seconds=120, **fields):
+        self.until(lambda: len(self.all(kind, **fields)) >= count, seconds)
+        return self.all(kind, **fields)[count - 1]
+
+    def identities(self):
+        return {each["pid"]: each for each in self.all("hello")}
+
+    def phases(self, pid):
+        return [each["phase"] for each in self.all("phase_began", pid=pid)]
+
+    def phase_at(self, message):
+        """The innermost span that was open when `message` arrived."""
+        spans = {}
+        for each in self.messages:
+            if each is message:
+                break
+            if each["pid"] == message["pid"] and each["type"] == "phase_began":
+                spans[each["span"]] = each["phase"]
+            elif each["pid"] == message["pid"] and each["type"] == "phase_ended":
+                del spans[each["span"]]
+        return next(reversed(spans.values()), None)
+
+    def stop(self):
+        """A requested stop. Returns, by pid, whether each process promised to exit."""
+        pids = list(self.identities())
+        for pid in pids:
+            self.send(pid, "prepare_stop")
+        promises = {pid: self.wait("prepared", pid=pid)["exits"] for pid in pids}
+        for pid in pids:
+            self.send(pid, "release", how="destroy")
+        return promises

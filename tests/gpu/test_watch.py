@@ -1,0 +1,258 @@
+"""The watch, through the real binding and a scripted library."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from engine_supervisor.core.gpu_events import GpuCondition, GpuMemoryGrew, GpuUnobserved, GpuXid
+from engine_supervisor.core.gpu_evidence import describe
+from engine_supervisor.core.kernel_events import KernelOomKill
+from engine_supervisor.core.verdict import Culprit, Finding
+from engine_supervisor.gpu_fault_store import load_faults
+from engine_supervisor.runtime import gpu_watch
+from engine_supervisor.runtime.helpers import helper_pids
+from probes.kernel_log import KernelLog
+from probes.nvml.launch import library_may_exist
+
+from . import fake_nvml as fake
+from .fake_nvml import DRIVER, GIB, HANG, FakeNvml, uuid
+from .watching import RANKS, Watched, asynchronous, is_gone, until, watching
+
+OURS, THEIRS = RANKS[0].pid, os.getpid()
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(gpu_watch, "_START_TIMEOUT", 0.1)
+    monkeypatch.setattr(gpu_watch, "_SILENT_AFTER", 0.9)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause", "words"),
+    [
+        ({"every_call": fake.LOST}, "gpu-lost", "lost"),
+        ({"every_call": fake.RESET_REQUIRED}, "gpu-fault", "needs a reset"),
+        ({"ecc": 8}, "gpu-ecc", "uncorrectable"),
+        ({"remap_failed": 1}, "gpu-ecc", "could not be remapped"),
+        ({"recovery": 2}, "gpu-fault", "needs a reboot"),
+    ],
+)
+@asynchronous
+async def test_a_fatal_condition_names_the_rank(nvml, change, cause, words):
+    nvml.set(1, ecc=7)
+    async with watching(nvml) as seen:
+        assert seen.health() == ["ok", "ok"]
+        nvml.set(1, **change)
+        await seen.watch.snapshot()
+        finding = await until(lambda: seen.evidence.fatal(RANKS))
+        assert (finding.cause, finding.confidence, finding.culprit) == (cause, "certain", RANKS[1])
+        assert words in finding.what
+        assert seen.health() == ["ok", "failed"]
+        assert seen.evidence.fatal(RANKS[:1]) is None
+
+
+@asynchronous
+async def test_a_fatal_xid_is_heard_and_remembered(nvml, tmp_path):
+    nvml.xid(0, 48)  # Before we listen.
+    async with watching(nvml) as seen:
+        nvml.xid(1, 79)
+        finding = await until(lambda: seen.evidence.fatal(RANKS))
+        seen.watch.remember(Finding(cause="gpu-oom", confidence="certain", culprit=RANKS[0]))
+        seen.watch.remember(finding)
+    assert (finding.cause, finding.facts["gpu_index"], finding.facts["xid"]) == ("gpu-lost", "1", "79")
+    [fault], _ = load_faults(tmp_path / "state")
+    assert (fault.uuid, fault.cause) == (uuid(1), "gpu-lost")
+    assert all(map(is_gone, nvml.callers()))
+
+
+@asynchronous
+async def test_notices_degrade_and_are_said_once(nvml):
+    nvml.set(0, remap_failed=1)
+    async with watching(nvml) as seen:
+        for clocks in (0x48, 0, 0x48):
+            nvml.set(1, clocks=clocks)
+            await seen.read_again()
+            assert seen.health() == ["degraded", "degraded" if clocks else "ok"]
+        nvml.set(1, links="1010", remap_pending=1)
+        for _ in range(200):
+            nvml.xid(1, 13)
+        nvml.xid(1, 63)
+        await until(lambda: len(seen.of(GpuXid)) == 2)
+        await seen.read_again()
+        assert seen.evidence.fatal(RANKS) is None
+    conditions = sorted(event.condition for event in seen.of(GpuCondition))
+    assert conditions == ["link-down", "remap-failed", "remap-pending", "slowdown"]
+    assert any("NVLink went down (link 1)" in describe(event) for event in seen.of(GpuCondition))
+
+
+@asynchronous
+async def test_unsupported_calls_are_neither_health_nor_failure(nvml):
+    nvml.set(0, ecc=None, recovery=None, remap_pending=None, links=None, total=None, processes=None)
+    nvml.set(1, ecc=None, recovery=None, clocks=None, event_types=None)
+    async with watching(nvml) as seen:
+        assert seen.health() == ["ok", "unknown"]
+        assert seen.evidence.statuses()[0].memory_total is None
+        assert seen.evidence.fatal(RANKS) is None
+        assert "did not say whether memory on GPU 0" in await seen.watch.wait_released({OURS}, 30)
+
+
+@asynchronous
+async def test_an_old_driver_lacks_symbols(tmp_path):
+    nvml = FakeNvml(fake.build(tmp_path, "-DOLD_DRIVER"), tmp_path / "driver")
+    nvml.set(1, clocks=0x80, used=GIB)
+    async with watching(nvml) as seen:
+        assert seen.health() == ["ok", "degraded"]
+        assert seen.evidence.statuses()[1].memory_free == 79 * GIB
+
+
+@asynchronous
+async def test_only_our_mig_instance_counts(nvml):
+    nvml.partition(0, {"MIG-aaaa": 3, "MIG-bbbb": 5})
+    ranks = [Culprit(rank=0, local_rank=0, pid=OURS)]
+    async with watching(nvml, CUDA_VISIBLE_DEVICES="MIG-bbbb") as seen:
+        nvml.set(0, ecc=1)
+        nvml.xid(0, 48, instance=3)
+        await until(lambda: seen.of(GpuXid) and seen.of(GpuCondition))
+        assert seen.evidence.fatal(ranks) is None
+        nvml.xid(0, 48, instance=5)
+        assert (await until(lambda: seen.evidence.fatal(ranks))).confidence == "likely"
+
+
+@asynchronous
+async def test_an_erring_driver_is_unknown_until_it_recovers(nvml):
+    async with watching(nvml) as seen:
+        nvml.set(0, every_call=fake.UNKNOWN)
+        await seen.watch.snapshot()
+        await until(lambda: seen.health() == ["unknown", "ok"])
+        nvml.set(0, every_call=None)
+        await seen.read_again()
+        assert seen.health() == ["ok", "ok"]
+    assert len(seen.of(GpuUnobserved)) == 1
+
+
+@asynchronous
+async def test_a_call_that_hangs_hides_no_xid_and_holds_nothing_up(nvml, impatient):
+    async with watching(nvml) as seen:
+        nvml.set(0, nvmlDeviceGetTotalEccErrors=HANG)
+        await until(lambda: nvml.is_hanging() and seen.health() == ["unknown", "ok"])
+        assert seen.evidence.fatal(RANKS) is None
+        assert "did not say" in await seen.watch.wait_released({OURS}, 600)
+        nvml.xid(0, 119)
+        assert "GSP" in (await until(lambda: seen.evidence.fatal(RANKS))).what
+    await until(lambda: all(map(is_gone, nvml.callers())))
+
+
+@asynchronous
+async def test_a_child_that_hangs_at_the_start_is_replaced(nvml, impatient, monkeypatch):
+    monkeypatch.setattr(gpu_watch, "_REPLACE_AFTER", 0.9)
+    nvml.set(DRIVER, nvmlInitWithFlags=HANG)
+    async with watching(nvml, settled=False) as seen:
+        await until(lambda: nvml.is_hanging() and seen.evidence.warnings() and is_gone(nvml.callers()[0]))
+        monkeypatch.setattr(gpu_watch, "_REPLACE_AFTER", 60)
+        nvml.set(DRIVER, nvmlInitWithFlags=None)
+        await until(lambda: seen.health() == ["ok", "ok"])
+        assert not seen.evidence.warnings()
+
+
+@asynchronous
+async def test_a_fresh_child_keeps_the_baselines_and_identities(nvml):
+    async with watching(nvml) as seen:
+        os.kill(nvml.callers()[0], signal.SIGKILL)
+        await until(lambda: seen.health() == ["unknown", "unknown"])
+        nvml.set(0, ecc=1)
+        nvml.set(1, every_call=fake.LOST)
+        await until(lambda: seen.health() == ["failed", "failed"])
+        assert seen.evidence.fatal(RANKS[1:]).cause == "gpu-lost"
+
+
+@asynchronous
+async def test_a_stuck_child_dies_with_its_parent(nvml):
+    nvml.set(DRIVER, nvmlInitWithFlags=HANG)
+    program = "import subprocess, probes.nvml.launch as nvml; subprocess.run(nvml.child_command())"
+    with subprocess.Popen([sys.executable, "-c", program], env=os.environ | nvml.env) as parent:
+        try:
+            await until(nvml.is_hanging)
+        finally:
+            parent.kill()
+    await until(lambda: is_gone(nvml.callers()[0]))
+
+
+@asynchronous
+async def test_no_driver_leaves_no_process_and_says_nothing(nvml, tmp_path):
+    nvml.set(DRIVER, nvmlInitWithFlags=fake.NOT_LOADED)
+    for env in [nvml.env] if library_may_exist({}) else [nvml.env, {}]:
+        seen = Watched(tmp_path, env)
+        await seen.watch.start()
+        await until(lambda: nvml.callers() and not helper_pids())
+        await seen.watch.snapshot()
+        assert await seen.watch.wait_released({OURS}, 600) is None
+        await seen.watch.close()
+        assert [event for event in seen.events if not isinstance(event, KernelOomKill)] == []
+
+
+@asynchronous
+async def test_only_our_memory_is_progress_and_is_waited_for(nvml):
+    nvml.hold(0, {THEIRS: GIB})
+    async with watching(nvml) as seen:
+        seen.pids.add(OURS)
+        nvml.hold(0, {THEIRS: 9 * GIB})
+        await seen.read_again()
+        assert seen.evidence.last_growth == 0
+        nvml.hold(0, {THEIRS: 9 * GIB, OURS: 70 * GIB})
+        await seen.read_again()
+        assert seen.evidence.last_growth > 0
+
+        seen.pids.clear()
+        await seen.watch.snapshot()
+        oom = seen.evidence.enrich(Finding(cause="gpu-oom", confidence="certain", culprit=RANKS[0]), RANKS)
+        assert oom.facts["holder"].startswith(f"pid {THEIRS} (")
+        assert "1.0 GiB free" in oom.evidence[0].text
+        assert "not ours, held 9.0 GiB; the engine held 70.0 GiB" in oom.evidence[0].text
+
+        assert await seen.watch.wait_released({OURS}, 0) == "Memory on GPU 0 was not back after 0 s."
+        nvml.hold(0, {THEIRS: 9 * GIB}, unlisted=70 * GIB)  # Off the list, and not yet freed.
+        assert "not back" in await seen.watch.wait_released({OURS}, 0.15)
+        waiting = asyncio.create_task(seen.watch.wait_released({OURS}, 600))
+        nvml.hold(0, {THEIRS: 60 * GIB})
+        assert await waiting == "GPU memory is back."
+
+
+@asynchronous
+async def test_in_a_container_unmatched_memory_on_our_gpus_counts(nvml, monkeypatch):
+    monkeypatch.setattr(gpu_watch, "sees_host_pids", lambda: False)
+    async with watching(nvml, CUDA_VISIBLE_DEVICES="0") as seen:
+        seen.pids.add(OURS)
+        nvml.hold(1, {4_200_001: 5 * GIB})
+        nvml.hold(0, {4_200_000: 5 * GIB})
+        await seen.read_again()
+        await seen.watch.snapshot()
+        assert [event.uuid for event in seen.of(GpuMemoryGrew)] == [uuid(0)]
+        oom = seen.evidence.enrich(Finding(cause="gpu-oom", confidence="certain"), [])
+        assert "may be ours" in oom.evidence[0].text
+        assert "holder" not in oom.facts
+        assert "not back" in await seen.watch.wait_released({OURS}, 0)
+
+
+@pytest.mark.parametrize("host_pids", [True, False])
+@asynchronous
+async def test_a_snapshot_drains_the_kernel_log(nvml, monkeypatch, host_pids):
+    kernel, device = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    device.setblocking(False)
+    monkeypatch.setattr(KernelLog, "open", lambda: KernelLog(device.detach()))
+    monkeypatch.setattr(gpu_watch, "sees_host_pids", lambda: host_pids)
+    with kernel:
+        async with watching(nvml) as seen:
+            kernel.send(b"4,1,1,-;NVRM: Xid (PCI:0000:99:00): 79, GPU has fallen off the bus.\n")
+            kernel.send(b"4,2,1,-;NVRM: Xid (PCI:0000:11:00): 145, RLW_RX Fatal XC0 i0 Link 00\n")
+            kernel.send(b"3,3,1,-;Out of memory: Killed process 77 (VLLM::Worker) total-vm:1kB\n")
+            await seen.watch.snapshot()
+            assert [(kill.pid, kill.name) for kill in seen.of(KernelOomKill)] == [
+                (77, "VLLM::Worker")
+            ] * host_pids
+            assert seen.health() == ["ok", "failed"]
+            assert seen.evidence.fatal(RANKS).evidence[0].source == "kernel"
