@@ -15,8 +15,11 @@ WRITTEN_BYTES = 32 * 1024
 GROWN_BYTES = 1024 * 1024
 COMPUTING_SHARE = 0.1
 COMPILERS = frozenset(
-    "cc1 cc1plus gcc g++ c++ cc clang clang++ as ld ld.gold ld.lld collect2 lto1 ninja make cmake "
-    "nvcc cicc ptxas cudafe++ fatbinary nvlink hipcc".split()
+COMPILERS = frozenset(
+    {"cc1", "cc1plus", "gcc", "g++", "c++", "cc", "clang", "clang++", "as", "ninja", "make", "cmake"}
+    | {"ld", "ld.gold", "ld.lld", "collect2", "lto1"}
+    | {"nvcc", "cicc", "ptxas", "cudafe++", "fatbinary", "nvlink", "hipcc"}
+)
 )
 
 

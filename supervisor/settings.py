@@ -20,6 +20,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     listen: tuple[str, int] = ("127.0.0.1", 8780)
     token: str | None = None
     ready_url: str | None = None
+    engine_api_key: str | None = None
     ready_when: Literal["started"] | None = None
     mode: Literal["server", "job"] | None = None
 

@@ -15,7 +15,7 @@ _MAX_HARMLESS = 200
 _AGENT_FOLDER = os.path.dirname(__file__) + os.sep
 
 _harmless = itertools.count()
-_last_fatal = (0, "")
+_last_fatal: tuple[int, str | None] = (0, "")
 _installed = False
 
 

@@ -83,9 +83,7 @@ def _announce_interpreter_exit() -> None:
     if _exit.announced:
         return
     # Python does not show its exit code to exit handlers. How the outermost frame ended tells most of it.
-    if frame and opcode.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_"):
-        announce(0)
-    elif stop.has_left():
+    if (frame and opcode.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")) or stop.has_left():
         announce(0)
     elif uncaught is not None and entry is not None and entry.tb_frame.f_back is None:
         # The engine may have replaced the exception hook.

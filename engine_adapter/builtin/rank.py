@@ -131,7 +131,7 @@ def _prepare(runner: Runner, compile: bool) -> None:
 
 
 def _serve(runner: Runner, rank: int, description: dict[str, Any]) -> None:
-    socket = zmq.Context.instance().socket(zmq.REP)
+    socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.REP)
     socket.linger = 0
     socket.bind(rank_address(rank))
     sampler = Sampler()

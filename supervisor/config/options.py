@@ -40,6 +40,7 @@ _ALL = (
     Option("token", values.text, "TOKEN", "Bearer token for the detailed routes.", has_flag=False),
     Option("token-file", values.path, "PATH", "Holds the bearer token for the detailed routes."),
     Option("ready-url", values.url, "URL", "Must answer 200 before the engine is ready."),
+    Option("engine-api-key", values.text, "KEY", "The key for requests to the engine.", has_flag=False),
     Option("ready-when", values.one_of("started"), "started", "Ready as soon as the command runs."),
     Option("mode", values.one_of("server", "job"), "server|job", "A job may finish; a server may not."),
     Option("unready-after", positive_duration, "TIME", "Unready after this long without progress on work."),

@@ -30,7 +30,7 @@ class Rules(Struct, frozen=True, kw_only=True):
 # The attempt
 
 
-class AttemptStarted(Event, kw_only=True):
+class AttemptStarted(Event, frozen=True, kw_only=True):
     format: int
     run: str
     attempt: int
@@ -41,7 +41,7 @@ class AttemptStarted(Event, kw_only=True):
     ready_before: bool = False
 
 
-class EngineDescribed(Event, kw_only=True):
+class EngineDescribed(Event, frozen=True, kw_only=True):
     """What this node's options, or a known engine's command line, say. A wrapper script's comes late."""
 
     engine: str | None = None
@@ -54,20 +54,20 @@ class EngineDescribed(Event, kw_only=True):
     facts: dict[str, str] = {}
 
 
-class Launched(Event):
+class Launched(Event, frozen=True):
     pass
 
 
-class LaunchRefused(Event, kw_only=True):
+class LaunchRefused(Event, frozen=True, kw_only=True):
     finding: Finding
     remedy: str | None = None
 
 
-class BecameReady(Event):
+class BecameReady(Event, frozen=True):
     pass
 
 
-class Notice(Event, kw_only=True):
+class Notice(Event, frozen=True, kw_only=True):
     """Something is not being observed or stored."""
 
     text: str
@@ -76,7 +76,7 @@ class Notice(Event, kw_only=True):
 # Processes
 
 
-class ProcessEvent(Event, kw_only=True):
+class ProcessEvent(Event, frozen=True, kw_only=True):
     pid: int
 
     @property
@@ -84,13 +84,13 @@ class ProcessEvent(Event, kw_only=True):
         return self.node, self.pid
 
 
-class ProcessSeen(ProcessEvent, kw_only=True):
+class ProcessSeen(ProcessEvent, frozen=True, kw_only=True):
     name: str
     ancestors: list[int] = []
     launched: bool = False
 
 
-class Identified(ProcessEvent, kw_only=True):
+class Identified(ProcessEvent, frozen=True, kw_only=True):
     """From the process's own agent, or from whoever started it."""
 
     agent: bool = True
@@ -105,77 +105,77 @@ class Identified(ProcessEvent, kw_only=True):
     reports_ready: bool | None = None
 
 
-class PhaseBegan(ProcessEvent, kw_only=True):
+class PhaseBegan(ProcessEvent, frozen=True, kw_only=True):
     phase: str
     span: int
     ago: float | None = None
 
 
-class PhaseEnded(ProcessEvent, kw_only=True):
+class PhaseEnded(ProcessEvent, frozen=True, kw_only=True):
     span: int
 
 
-class Progressed(ProcessEvent, kw_only=True):
+class Progressed(ProcessEvent, frozen=True, kw_only=True):
     done: int | float
     total: int | float | None = None
     unit: str = ""
 
 
-class Heartbeat(ProcessEvent, kw_only=True):
+class Heartbeat(ProcessEvent, frozen=True, kw_only=True):
     steps: int | None = None
     busy: bool | None = None
     requests: int | None = None
 
 
-class Paused(ProcessEvent, kw_only=True):
+class Paused(ProcessEvent, frozen=True, kw_only=True):
     reason: str | None = None
 
 
-class ProcessReady(ProcessEvent):
+class ProcessReady(ProcessEvent, frozen=True):
     pass
 
 
-class Raised(ProcessEvent, kw_only=True):
+class Raised(ProcessEvent, frozen=True, kw_only=True):
     exception: str
     traceback: str | None = None
     where: str | None = None
     fatal: bool = False
 
 
-class Signalled(ProcessEvent, kw_only=True):
+class Signalled(ProcessEvent, frozen=True, kw_only=True):
     """Another of the engine's processes, or this one itself, is about to send it a signal."""
 
     signal: str
     sender: int
 
 
-class Exiting(ProcessEvent, kw_only=True):
+class Exiting(ProcessEvent, frozen=True, kw_only=True):
     exit_code: int | None = None
 
 
-class Ended(ProcessEvent, kw_only=True):
+class Ended(ProcessEvent, frozen=True, kw_only=True):
     """Dead or dying. Repeated when a status that was not known at first turns up."""
 
     exit_code: int | None = None
     signal: str | None = None
 
 
-class GroupJoined(ProcessEvent, kw_only=True):
+class GroupJoined(ProcessEvent, frozen=True, kw_only=True):
     backend: str | None = None
 
 
-class GroupReleased(ProcessEvent, kw_only=True):
+class GroupReleased(ProcessEvent, frozen=True, kw_only=True):
     how: Release = "destroy"
 
 
-class Prepared(ProcessEvent, kw_only=True):
+class Prepared(ProcessEvent, frozen=True, kw_only=True):
     exits: bool = False
 
 
 # Looks from outside
 
 
-class Sampled(Event, kw_only=True):
+class Sampled(Event, frozen=True, kw_only=True):
     """One look at /proc. A child's work is credited to the nearest known process above it."""
 
     stopped: list[int] = []
@@ -185,11 +185,11 @@ class Sampled(Event, kw_only=True):
     computing: list[int] | None = None
 
 
-class Blinked(Event):
+class Blinked(Event, frozen=True):
     """The supervisor itself did not run for a while, so that time counts against nobody."""
 
 
-class Probed(Event, kw_only=True):
+class Probed(Event, frozen=True, kw_only=True):
     """The outcome of a request to the engine that began `seconds` ago; `pending` while there is none."""
 
     outcome: Literal["ok", "failed", "pending"]
@@ -206,7 +206,7 @@ class Bystander(Struct, frozen=True):
     ago: float
 
 
-class Looked(Event, kw_only=True):
+class Looked(Event, frozen=True, kw_only=True):
     """The scene on one node, just after the first sign of a failure."""
 
     oom_kills: int | None = None
@@ -218,7 +218,7 @@ class Looked(Event, kw_only=True):
     facts: dict[str, str] = {}
 
 
-class StacksTaken(Event, kw_only=True):
+class StacksTaken(Event, frozen=True, kw_only=True):
     stacks: list[RankStack]
     computing: list[int] = []
 
@@ -226,60 +226,60 @@ class StacksTaken(Event, kw_only=True):
 # Decisions and requests
 
 
-class StallSuspected(Event, kw_only=True):
+class StallSuspected(Event, frozen=True, kw_only=True):
     kind: Literal["start-up", "work", "stopped", "probe"]
     since: float
     among: list[ProcessKey]
     detail: str = ""
 
 
-class StallCleared(Event):
+class StallCleared(Event, frozen=True):
     pass
 
 
-class StallDeclared(Event):
+class StallDeclared(Event, frozen=True):
     pass
 
 
-class StacksWanted(Event):
+class StacksWanted(Event, frozen=True):
     pass
 
 
-class LookWanted(Event):
+class LookWanted(Event, frozen=True):
     pass
 
 
-class DrainSet(Event, kw_only=True):
+class DrainSet(Event, frozen=True, kw_only=True):
     on: bool
 
 
-class StopRequested(Event, kw_only=True):
+class StopRequested(Event, frozen=True, kw_only=True):
     signal: str | None = None
     sender: Sender | None = None
     restart: bool = False
     hurry: bool = False
 
 
-class StopAccepted(Event, kw_only=True):
+class StopAccepted(Event, frozen=True, kw_only=True):
     quiet_for: float
 
 
-class TeardownBegan(Event, kw_only=True):
+class TeardownBegan(Event, frozen=True, kw_only=True):
     how: Release
 
 
-class ReleaseOrdered(Event):
+class ReleaseOrdered(Event, frozen=True):
     pass
 
 
-class TornDown(Event, kw_only=True):
+class TornDown(Event, frozen=True, kw_only=True):
     processes: int = 0
     killed: list[ProcessRef] = []
     survivors: list[ProcessRef] = []
     notes: list[str] = []
 
 
-class Concluded(Event, kw_only=True):
+class Concluded(Event, frozen=True, kw_only=True):
     """`exit_status` is None where the run goes on."""
 
     verdict: Verdict
@@ -289,22 +289,22 @@ class Concluded(Event, kw_only=True):
 # Several nodes
 
 
-class NodeJoined(Event, kw_only=True):
+class NodeJoined(Event, frozen=True, kw_only=True):
     host: str
 
 
-class NodeSilent(Event, kw_only=True):
+class NodeSilent(Event, frozen=True, kw_only=True):
     peer: int
     silent: bool
 
 
-class NodeLost(Event, kw_only=True):
+class NodeLost(Event, frozen=True, kw_only=True):
     peer: int
     seconds: float
     arrived: bool = True
 
 
-class GroupHealth(Event, kw_only=True):
+class GroupHealth(Event, frozen=True, kw_only=True):
     """The leader's word to its followers."""
 
     health: Health

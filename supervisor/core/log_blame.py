@@ -101,7 +101,9 @@ class _Inquiry:
             cause = _SIGNAL_CAUSES.get(signal, "killed")
             return Finding(
                 cause=cause,
-                confidence="certain" if signal in ("SIGSEGV", "SIGILL") and not death.whole_engine else "likely",
+                confidence="certain"
+                if signal in ("SIGSEGV", "SIGILL") and not death.whole_engine
+                else "likely",
                 culprit=None if death.whole_engine else self._named(order, death),
                 phase=self._phase(None),
                 what=f"was killed by {signal}" if cause == "killed" else None,
@@ -157,7 +159,9 @@ class _Inquiry:
             if order == self.run.failing_since and death.process.exit_code and not death.whole_engine:
                 what = f"exited with status {death.process.exit_code}"
                 culprit = self._named(order, death)
-                return Finding(cause="exited", confidence="likely", culprit=culprit, what=what, error=death.text)
+                return Finding(
+                    cause="exited", confidence="likely", culprit=culprit, what=what, error=death.text
+                )
         return None
 
     def _look_behind(self, found: Finding) -> Finding:
@@ -167,7 +171,9 @@ class _Inquiry:
             if event.cause and not sighting.passed and self.catalogue.explains(event.cause, found.cause):
                 if event.standing == "harmless" and event.traceback:
                     continue
-                behind = self._from(sighting, sure=event.standing == "fatal" and found.confidence == "certain")
+                behind = self._from(
+                    sighting, sure=event.standing == "fatal" and found.confidence == "certain"
+                )
                 return replace(
                     behind,
                     culprit=behind.culprit or found.culprit,
@@ -222,7 +228,9 @@ def _frames(sighting: Sighting) -> str:
 def _may_be_one_process(one: Culprit | None, other: Culprit | None) -> bool:
     if one is None or other is None:
         return True
-    return one.pid == other.pid if one.pid and other.pid else one.rank == other.rank and one.name == other.name
+    return (
+        one.pid == other.pid if one.pid and other.pid else one.rank == other.rank and one.name == other.name
+    )
 
 
 def _also(finding: Finding, other: ErrorLogged) -> Finding:

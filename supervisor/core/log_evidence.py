@@ -84,7 +84,9 @@ class LogEvidence:
             died_again = last is not None and event.program == last.program and event.key != last.key
             # What the kernel or systemd says after the end is still about the run that ended.
             after_end = run.ended and (event.traceback is not None or event.cause != "host-oom")
-            return after_end or (died_again and not event.consequence and not (event.process and event.process.rank))
+            return after_end or (
+                died_again and not event.consequence and not (event.process and event.process.rank)
+            )
         if not isinstance(event, MilestoneLogged):
             return False
         over = run.ended or run.closing or (run.last_words is not None and run.failing_since is not None)
@@ -125,7 +127,9 @@ def _failure_without_cause(run: Run) -> Finding | None:
     said += [event.error for event in knock_ons] + ([run.gave_up.text] if run.gave_up else [])
     said += [death.text for _, death in run.deaths]
     died_first = first.process if first and first.process.name and not first.process.signal else None
-    note = "These lines only follow from a failure. Its cause was printed earlier, on another node, or nowhere."
+    note = (
+        "These lines only follow from a failure. Its cause was printed earlier, on another node, or nowhere."
+    )
     return Finding(
         cause="unknown",
         confidence="unknown",
@@ -142,7 +146,13 @@ def _no_failure_shown(run: Run) -> Finding:
     evidence = [Evidence("output", f"Not fatal: {event.error}") for event in errors[-2:]]
     if run.ready:
         stopped = run.stopped_at is not None or run.closing
-        what = "finished its work" if run.finished else "was stopped" if stopped else "is serving as the log ends"
+        what = (
+            "finished its work"
+            if run.finished
+            else "was stopped"
+            if stopped
+            else "is serving as the log ends"
+        )
         return Finding(cause="no-failure", confidence="likely", what=what, evidence=evidence)
     if run.stopped_at is not None and run.phase:
         return Finding(cause="stopped-externally", confidence="likely", phase=run.phase, evidence=evidence)
@@ -153,6 +163,8 @@ def _no_failure_shown(run: Run) -> Finding:
         cause="unknown",
         confidence="unknown",
         phase=run.phase,
-        what="was last heard from, but no failure is in this log" if run.phase else "shows no failure in this log",
+        what="was last heard from, but no failure is in this log"
+        if run.phase
+        else "shows no failure in this log",
         evidence=[*evidence, Evidence("output", note)] if run.phase else evidence,
     )

@@ -14,7 +14,8 @@ MAX_DELAY = 60.0
 REPEATABLE_CAUSES = ("exception", "segfault", "exited")
 # Errors that say more about a server or a peer than about this engine.
 OUTAGE = re.compile(
-    r"Connect(ion)?\w*Error|Time[dD]?[ _]?[oO]ut|timed out|Dist(Store|Network)Error|HTTPError|URLError|gaierror"
+    r"Connect(ion)?\w*Error|Time[dD]?[ _]?[oO]ut|timed out"
+    r"|Dist(Store|Network)Error|HTTPError|URLError|gaierror"
 )
 
 

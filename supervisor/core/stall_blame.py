@@ -5,7 +5,7 @@ from .events import StallSuspected
 from .phases import engine_phase, phase_of
 from .process import Process
 from .signs import culprit_of
-from .stack_groups import RankStack, odd_one_out, engine_frames, waiting_in
+from .stack_groups import RankStack, engine_frames, odd_one_out, waiting_in
 from .state import State
 from .verdict import Confidence, Evidence, Finding
 
@@ -19,7 +19,7 @@ def _stuck(
 ) -> tuple[list[RankStack], Confidence]:
     """The processes that hold the others up, and how sure that is."""
     for found in (
-        [s for s in stacks if s.state in "Tt"],
+        [s for s in stacks if s.state in ("T", "t")],
         [s for s in stacks if s.state == "D"],
         # A lock's waiter waits for its holder, and is not what is stuck.
         [s for s in stacks if s.waited_file and waiting_in(s) != "lock"],
@@ -74,7 +74,7 @@ def stall_finding(state: State, stall: StallSuspected, now: float) -> Finding:
 
     cause = "stall" if stall.kind == "start-up" else "hang"
     what = f"made no progress for {seconds}"
-    if first and first.state in "TtD":
+    if first and first.state in ("T", "t", "D"):
         cause = "frozen"
         what = f"was {'stuck in disk wait' if first.state == 'D' else 'stopped (SIGSTOP)'} for {seconds}"
     elif stall.kind == "probe":

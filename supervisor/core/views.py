@@ -10,6 +10,7 @@ from .status import Health, PhaseSpan, ProcessStatus, Status
 from .verdict import Verdict
 
 ROLE_ORDER = {"frontend": 0, "core": 1, "worker": 2}
+AGENT_OVERDUE = 15.0
 STALL_CAUSES = {"start-up": "stall", "work": "hang", "probe": "hang", "stopped": "frozen"}
 
 
@@ -65,13 +66,11 @@ def _process_status(process: Process, state: State, now: float) -> ProcessStatus
 
 def _gaps(state: State, now: float) -> list[str]:
     gaps = list(state.notices)
+    overdue = state.ready_at is not None or now - (state.launched_at or now) > AGENT_OVERDUE
     if not state.rules.agent:
         gaps.append("--no-agent: supervised from outside, with no phases and no ranks' reports")
-    elif state.launched_at is not None and not any(p.agent for p in state.processes.values()):
-        if state.ready_at is not None or now - state.launched_at > 15:
-            gaps.append(
-                "no agent has reported: supervised from outside, with no phases and no ranks' reports"
-            )
+    elif overdue and not any(p.agent for p in state.processes.values()):
+        gaps.append("no agent has reported: supervised from outside, with no phases and no ranks' reports")
     if state.stall and (reason := why_not_kill(state)):
         gaps.append(f"this stall will not be ended, since {reason}")
     return gaps

@@ -11,7 +11,16 @@ from .formats import FORMATS
 from .trace import Link, Trace
 
 _VARYING = re.compile(r"[0-9a-f-]{8,}|\d+")
-_PHASE_ORDER = ("download", "graph_capture", "compile", "profile", "warmup", "load", "distributed_init", "config")
+_PHASE_ORDER = (
+    "download",
+    "graph_capture",
+    "compile",
+    "profile",
+    "warmup",
+    "load",
+    "distributed_init",
+    "config",
+)
 _FRAME_PHASES = [
     (text, phase)
     for phase in (*_PHASE_ORDER, "serving")
@@ -24,7 +33,9 @@ _ERROR_LENGTH = 1000
 _TRACEBACK_LENGTH = 12_000
 
 
-def error_from_trace(trace: Trace, process: Culprit | None, catalogue: Catalogue, engine: str | None) -> ErrorLogged:
+def error_from_trace(
+    trace: Trace, process: Culprit | None, catalogue: Catalogue, engine: str | None
+) -> ErrorLogged:
     links = trace.raised
     messages = ["\n".join(link.message).strip() for link in links]
     text = trace.text()

@@ -61,7 +61,12 @@ COMMON = LogFormat(
             r"failed \(exitcode: (?P<code>-?\d{1,3})\) local_rank: (?P<rank>\d{1,4}) \(pid: (?P<pid>\d{1,9})",
         ),
     ),
-    harmless_frames=("/uvicorn/protocols/", "/starlette/middleware/", "/fastapi/routing.py", "/resource_tracker.py"),
+    harmless_frames=(
+        "/uvicorn/protocols/",
+        "/starlette/middleware/",
+        "/fastapi/routing.py",
+        "/resource_tracker.py",
+    ),
     frame_phases={
         "download": ("/huggingface_hub/file_download.py", "/huggingface_hub/_snapshot_download.py"),
         "compile": ("/_inductor/compile_fx.py", "/_dynamo/output_graph.py"),

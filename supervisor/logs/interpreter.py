@@ -22,7 +22,11 @@ _Key = tuple[object, ...]
 _MARKERS = [(marker.text, marker, form.engine) for form in FORMATS for marker in form.markers]
 _DEATHS = [death for form in FORMATS for death in form.deaths]
 _MILESTONES = get_args(Milestone)
-_ANNOUNCED: dict[str, Standing] = {"fatal_next": "fatal", "harmless_next": "harmless", "thread_next": "logged"}
+_ANNOUNCED: dict[str, Standing] = {
+    "fatal_next": "fatal",
+    "harmless_next": "harmless",
+    "thread_next": "logged",
+}
 _FRAME = re.compile(r'File "[^"]{1,500}", line \d{1,9}')
 _GROUP_MARGIN = re.compile(r" {0,12}[|+](?: |$)")
 _MASK_DIGITS = str.maketrans("123456789", "0" * 9)
@@ -187,7 +191,10 @@ class Interpreter:
         return None
 
     def _mark(self, line: Line, text: str, marker: Marker, engine: str | None) -> None:
-        if marker.meaning in ("started", "engine_started", "ready", "gave_up", "fatal_next") or not self._engine:
+        if (
+            marker.meaning in ("started", "engine_started", "ready", "gave_up", "fatal_next")
+            or not self._engine
+        ):
             self._engine = engine or self._engine
         if marker.meaning in ("started", "engine_started"):
             sizes = (re.search(form.tensor_parallel, text) for form in FORMATS if form.tensor_parallel)

@@ -26,7 +26,9 @@ _BYTES_PER_CREDIT = 16_000
 _LINE_BYTES = 200
 _PULSES_KEPT = 4
 
-_COLOURS = re.compile(rb"(?:\x1b|#033|\\u001[bB]|\\x1b|\^\[|\xe2\x90\x9b)\[[0-9;?]{0,30}[A-Za-z]|\xef\xbb\xbf")
+_COLOURS = re.compile(
+    rb"(?:\x1b|#033|\\u001[bB]|\\x1b|\^\[|\xe2\x90\x9b)\[[0-9;?]{0,30}[A-Za-z]|\xef\xbb\xbf"
+)
 # A paste often loses the escape character and keeps the rest.
 _BARE_COLOURS = re.compile(rb"\[(?:\d;)?\d{1,2}m")
 _COLOUR_STARTS = (b"\x1b", b"#033", b"\\u001", b"\\x1b", b"^[", b"\xe2\x90\x9b", b"\xef\xbb\xbf")
@@ -53,7 +55,9 @@ class _Block:
 class LogReader:
     def __init__(self, catalogue: Catalogue) -> None:
         signs = [sign for cause in catalogue.causes.values() for sign in cause.signs if not sign.frames]
-        markers = [m.text for form in FORMATS for m in form.markers if m.meaning not in ("quote", "recovered")]
+        markers = [
+            m.text for form in FORMATS for m in form.markers if m.meaning not in ("quote", "recovered")
+        ]
         deaths = [death.text for form in FORMATS for death in form.deaths]
         self._sieve = Sieve(
             cues=[*(sign.text for sign in signs if not sign.custom), *markers, *deaths],

@@ -44,7 +44,10 @@ class Sieve:
         self._remembered += len(text) + 64 * len(shapes)
         words = set(text.translate(_LETTERS_ONLY).split())
         possible = [
-            cue for word in words.intersection(self._by_word) for cue, whole in self._by_word[word] if whole <= words
+            cue
+            for word in words.intersection(self._by_word)
+            for cue, whole in self._by_word[word]
+            if whole <= words
         ]
         for cue in (*possible, *self._fragments):
             at = text.find(cue)

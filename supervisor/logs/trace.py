@@ -9,7 +9,9 @@ from ..core.tracebacks import CHAIN_SEPARATORS, place_of
 from .lines import Line
 
 HEADER = "Traceback (most recent call last):"
-_EXCEPTION = re.compile(r"((?:[A-Za-z_][\w<>]{0,60}\.){0,10})([A-Za-z_]\w{0,80})(?:\([\w.]{1,80}\))?(:(?: |$)|$)")
+_EXCEPTION = re.compile(
+    r"((?:[A-Za-z_][\w<>]{0,60}\.){0,10})([A-Za-z_]\w{0,80})(?:\([\w.]{1,80}\))?(:(?: |$)|$)"
+)
 _EXCEPTION_ENDINGS = ("Error", "Exception", "Interrupt", "Exit", "Iteration", "ExceptionGroup")
 _CAMEL_CASE = re.compile(r"[A-Z][a-z]{1,30}[A-Z]")
 _MOST_LINKS = 8

@@ -76,12 +76,12 @@ class AgentLink:
         self._recorder, self._tree, self._on_command = recorder, tree, on_command
         self._routes: dict[int, bytes] = {}
         self._receiving = False
-        self._socket = zmq.Context.instance().socket(zmq.ROUTER)
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.ROUTER)
         self._socket.setsockopt(zmq.LINGER, 0)
         self._socket.setsockopt(zmq.MAXMSGSIZE, MAX_FRAME_BYTES)
         self._socket.bind(protocol.socket_address(folder))
         self._loop = asyncio.get_running_loop()
-        self._descriptor = self._socket.fileno()
+        self._descriptor: int = self._socket.fileno()
         self._loop.add_reader(self._descriptor, self.receive)
 
     def receive(self) -> None:

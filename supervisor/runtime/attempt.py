@@ -1,4 +1,4 @@
-"""One attempt, from its checks to its verdict, on the supervisor that decides: the only one, or the leader."""
+"""One attempt, from checks to verdict, on the supervisor that decides: the only one, or the leader."""
 
 import asyncio
 import time

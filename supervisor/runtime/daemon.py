@@ -57,7 +57,7 @@ def _context(plan: Plan, catalogue: Catalogue, on_problem: Callable[[str], None]
         settings.token,
         settings.cluster_secret,
         settings.engine_api_key,
-        plan.engine and plan.engine.api_key,
+        plan.engine.api_key if plan.engine else None,
     ]
     masker = Masker({*secrets_in((*plan.command, *plan.core), plan.env), *filter(None, ours)})
     disk = Disk(on_problem)

@@ -1,4 +1,4 @@
-"""This node's place among several: from the options, else the scheduler's variables, else the engine's flags."""
+"""This node's place among several: from options, else a scheduler's variables, else the engine's flags."""
 
 import re
 from collections.abc import Mapping

@@ -20,7 +20,7 @@ from .footprint import MARKER_VARIABLE
 from .placement import Placement, place
 from .systemd import child_environment
 
-OUR_SECRETS = ("SUPERVISE_TOKEN", "SUPERVISE_CLUSTER_SECRET")
+OUR_SECRETS = ("SUPERVISE_TOKEN", "SUPERVISE_CLUSTER_SECRET", "SUPERVISE_ENGINE_API_KEY")
 
 
 @dataclass(frozen=True)

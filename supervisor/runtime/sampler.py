@@ -94,7 +94,9 @@ class Sampler:
         state, tree = self._recorder.state, self._tree
         known = {p.pid: p for p in state.processes.values() if p.node == state.start.node and p.alive}
         owners: dict[int, int | None] = {}
-        active, helped, computing = set(), set(), set()
+        active: set[int] = set()
+        helped: set[int] = set()
+        computing: set[int] = set()
         for stat, name, activity in survey:
             own = stat.pid in known and known[stat.pid].essential
             if not own:

@@ -1,4 +1,4 @@
-"""The ladder on one node: release the process group, SIGTERM, SIGKILL, and then check. Every wait is bounded."""
+"""The ladder on one node: release the process group, SIGTERM, SIGKILL, check. Every wait is bounded."""
 
 import asyncio
 import contextlib

@@ -104,7 +104,8 @@ def run_verdict(run: Path) -> Verdict | None:
 
 def latest_verdict(state_dir: Path) -> Verdict | None:
     """Of the latest run that ended; failing that, the running one's latest."""
-    runs = sorted(reversed(run_folders(state_dir)), key=_is_running)
+    newest_first = run_folders(state_dir)[::-1]
+    runs = sorted(newest_first, key=_is_running)
     return next(filter(None, map(run_verdict, runs)), None)
 
 

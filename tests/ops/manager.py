@@ -43,7 +43,9 @@ class Manager:
         drop_ins = self.home / ".config/systemd/user" / f"{unit}.d"
         drop_ins.mkdir()
         # A user manager has no other users, and the test's files are in the machine's /tmp.
-        (drop_ins / "test.conf").write_text(f"[Service]\nUser=\nPrivateTmp=no\nReadWritePaths=/tmp\n{overrides}\n")
+        (drop_ins / "test.conf").write_text(
+            f"[Service]\nUser=\nPrivateTmp=no\nReadWritePaths=/tmp\n{overrides}\n"
+        )
         return unit
 
 
@@ -69,7 +71,9 @@ def booted(home):
     (home / ".config/supervise").mkdir()
     (units / "supervise@.service").write_text(shipped_unit())
     cgroup = _new_cgroup()
-    boot = subprocess.Popen([shutil.which("sh"), Path(__file__).with_name("boot-systemd"), cgroup, home], env=BARE_ENVIRONMENT)
+    boot = subprocess.Popen(
+        [shutil.which("sh"), Path(__file__).with_name("boot-systemd"), cgroup, home], env=BARE_ENVIRONMENT
+    )
     try:
         [init] = wait_until(psutil.Process(boot.pid).children)
         wait_until(Path(f"/proc/{init.pid}/root/run/user/systemd/private").exists)
