@@ -1,5 +1,6 @@
 """Text for a terminal: engine text made harmless, and quantities made readable."""
 
+import os
 import re
 
 from .core.verdict import Progress
@@ -52,3 +53,12 @@ def progress_label(progress: Progress) -> str:
     return (
         f"{' of '.join(f'{round(count, 2):.12g}' for count in counts)} {one_line(progress.unit, 20)}".rstrip()
     )
+
+
+def stderr_is_journal() -> bool:
+    """The variable alone proves nothing: children of a service inherit it, wherever their output goes."""
+    try:
+        stream = os.fstat(2)
+    except OSError:
+        return False
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"

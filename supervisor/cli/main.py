@@ -37,11 +37,10 @@ def main() -> None:
         app(prog_name="supervise")
     except UsageError as error:
         from ..core.masking import Masker, secrets_in
-        from ..terminal import plain
+        from ..terminal import plain, stderr_is_journal
 
-        print(
-            f"supervise: {plain(Masker(secrets_in(sys.argv, os.environ)).text(str(error)))}", file=sys.stderr
-        )
+        message = plain(Masker(secrets_in(sys.argv, os.environ)).text(str(error)))
+        print(f"{'<3>' if stderr_is_journal() else ''}supervise: {message}", file=sys.stderr)
         sys.exit(2)
 
 

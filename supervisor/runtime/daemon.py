@@ -91,7 +91,7 @@ async def _supervise(
     loop.set_exception_handler(
         lambda _, fault: log.error(f"internal error: {fault['message']}", exc_info=fault.get("exception"))
     )
-    current = Run(context, output, Notifier.from_environment(os.environ), earlier)
+    current = Run(context, output, Notifier.from_environment(os.environ, settings.stall_timeout), earlier)
     listen_for_stops(stops, current.stop)
     keep_reaping_orphans()
 

@@ -4,7 +4,6 @@ Take `log` from here, not from structlog: that keeps rich out of the daemon.
 """
 
 import json
-import os
 import re
 import sys
 import time
@@ -14,7 +13,7 @@ from typing import Any, Literal
 import msgspec
 
 from ..core.verdict import Verdict
-from ..terminal import plain
+from ..terminal import plain, stderr_is_journal
 
 # structlog imports rich where it can, for tracebacks that we do not use: 4.5 MB and 70 ms.
 _hide_rich = "rich" not in sys.modules
@@ -105,19 +104,10 @@ def configure_logging(
 ) -> Log:
     """`write` must not block. `mask` hides secrets in each text that is logged."""
     if log_format == "auto":
-        log_format = "journal" if _stderr_is_journal() else "console"
+        log_format = "journal" if stderr_is_journal() else "console"
     output = Log(log_format, write, mask)
     structlog.configure(
         processors=[structlog.processors.add_log_level, structlog.processors.format_exc_info, output],
         wrapper_class=structlog.make_filtering_bound_logger(20),  # From info up.
     )
     return output
-
-
-def _stderr_is_journal() -> bool:
-    """The variable alone proves nothing: children of a service inherit it, wherever their output goes."""
-    try:
-        stream = os.fstat(2)
-    except OSError:
-        return False
-    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"

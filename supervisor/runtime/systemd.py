@@ -4,13 +4,15 @@ import socket
 import time
 from collections.abc import Mapping
 
+from ..core.stalls import AUTOTUNING_FACTOR
 from ..core.status import Status
 from ..core.verdict import Verdict
 from ..terminal import one_line, progress_label
 
 VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
-# How long systemd goes on waiting after the last update that was `progressing`.
-EXTENSION_SECONDS = 30
+# Time for one bounded step of our own, such as taking stacks or tearing down.
+STEP_SECONDS = 30
+FOREVER_SECONDS = 365 * 86400
 PING_SECONDS = 0.2
 # At four bytes each, these fit in the 4096 that systemd reads.
 MAX_STATUS_CHARACTERS = 900
@@ -22,10 +24,14 @@ def child_environment(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 class Notifier:
-    def __init__(self, address: str | None, *, watchdog: bool) -> None:
+    def __init__(self, address: str | None, *, watchdog: bool, stall_timeout: float) -> None:
         self.enabled = bool(address)
         self._address = "\0" + address[1:] if address and address[0] == "@" else address or ""
         self._watchdog = watchdog
+        # A quiet start is ours to judge, with a verdict. systemd ends only one that we have let stand.
+        self._patience = (
+            stall_timeout * AUTOTUNING_FACTOR + STEP_SECONDS if stall_timeout else FOREVER_SECONDS
+        )
         self._socket: socket.socket | None = None
         self._been_ready = False
         self._stopping = False
@@ -36,14 +42,17 @@ class Notifier:
         self._unsent: dict[str, str] = {}
 
     @classmethod
-    def from_environment(cls, environ: Mapping[str, str]) -> "Notifier":
-        return cls(environ.get("NOTIFY_SOCKET"), watchdog="WATCHDOG_USEC" in environ)
+    def from_environment(cls, environ: Mapping[str, str], stall_timeout: float) -> "Notifier":
+        watchdog = "WATCHDOG_USEC" in environ
+        return cls(environ.get("NOTIFY_SOCKET"), watchdog=watchdog, stall_timeout=stall_timeout)
 
     def update(self, status: Status, *, progressing: bool) -> None:
         """Call at least once a second from the main loop, which is what the watchdog watches."""
         if status.state == "ready" and not self._been_ready and not self._stopping:
             self._been_ready = True
             self._unsent["READY"] = "1"
+        # With --observe-only, an engine can outlive its verdict and recover.
+        self._final = self._final and status.state != "ready"
         if not self._final:
             self._show(describe(status))
         ping = {}
@@ -53,7 +62,8 @@ class Notifier:
                 ping["WATCHDOG"] = "1"
             # In between there is no timeout to extend, and it would put off the watchdog.
             if progressing and (self._stopping or not self._been_ready):
-                ping["EXTEND_TIMEOUT_USEC"] = str(EXTENSION_SECONDS * 1_000_000)
+                seconds = STEP_SECONDS if self._stopping else self._patience
+                ping["EXTEND_TIMEOUT_USEC"] = str(round(seconds * 1_000_000))
         self._send(ping)
 
     def stopping(self) -> None:

@@ -3,9 +3,8 @@
 import json
 import os
 import shlex
+import socket
 import subprocess
-import sys
-import time
 
 import pytest
 
@@ -13,7 +12,8 @@ from engine_supervisor.config.checks import check_settings
 from engine_supervisor.config.load import load_settings
 from engine_supervisor.errors import UsageError
 
-SUPERVISE = [sys.executable, "-m", "engine_supervisor"]
+from ..harness import SUPERVISE, wait_for
+
 HF_TOKEN = "hf_" + "aB3" * 11
 TRACEBACK = 'Traceback (most recent call last):\n  File "engine.py", line 3, in load\n    load()\n'
 
@@ -38,6 +38,12 @@ def supervise(tmp_path, env):
         )
 
     return supervise
+
+
+def assert_refused(result, message, folder):
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert message in result.stderr
+    assert not (folder / "launched").exists()
 
 
 @pytest.mark.parametrize(
@@ -78,6 +84,13 @@ def test_settings_that_cannot_work(flags, message, tmp_path, env, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        ("run", "nothing to run"),
+        ("run -- no-such-engine", "'no-such-engine' is not on PATH"),
+        ("run --tp 2 -- vllm serve m", "starts its own workers"),
+        (
+            "run --state-dir /dev/null/state -- touch launched",
+            "cannot use /dev/null/state as the state folder",
+        ),
         ("run --stall-timeout soon -- touch launched", "--stall-timeout: expected a duration"),
         ("run --config missing.toml -- touch launched", "cannot read the configuration file"),
         ("run --engine-port 9000 -- touch launched", "need --model"),
@@ -88,10 +101,19 @@ def test_settings_that_cannot_work(flags, message, tmp_path, env, monkeypatch):
     ],
 )
 def test_bad_usage_is_one_line_and_status_2(supervise, tmp_path, line, message):
-    result = supervise(line)
-    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
-    assert message in result.stderr
+    assert_refused(supervise(line), message, tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_taken_port_is_refused(supervise, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        result = supervise(f"run --listen 127.0.0.1:{holder.getsockname()[1]} -- touch launched")
+    assert_refused(result, f"(pid {os.getpid()}). Choose another address with --listen", tmp_path)
+
+
+def test_the_built_in_engine_is_refused_without_torch(supervise, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
+    assert_refused(supervise("run --model m", PYTHONPATH=str(tmp_path)), "needs the torch extra", tmp_path)
 
 
 @pytest.mark.parametrize("line", ["status", "status --watch", "stop"])
@@ -127,24 +149,27 @@ def test_explain_knows_the_causes_of_the_configuration_and_prints_on_any_termina
 
 
 def test_the_commands_act_on_a_running_supervisor_and_find_its_run_afterwards(supervise, env, tmp_path):
-    def wait_for(state):
-        deadline = time.monotonic() + 60
-        while (status := json.loads(supervise("status --json").stdout or "{}")).get("state") != state:
-            assert daemon.poll() is None and time.monotonic() < deadline, status
-        return status
+    def wait_until(state):
+        def reached():
+            assert daemon.poll() is None
+            status = json.loads(supervise("status --json").stdout or "{}")
+            return status.get("state") == state and status
+
+        return wait_for(reached, state)
 
     # With no `--`, the engine's own options must still reach it.
     options = ["--ready-when", "started", "--drain-delay", "0", "sh", "-c", "exec sleep 600"]
     daemon = subprocess.Popen([*SUPERVISE, "run", *options], env=env, cwd=tmp_path)
     try:
-        running = wait_for("ready")
+        running = wait_until("ready")
         table = supervise("status").stdout
         assert table.startswith("READY")
         assert str(running["processes"][0]["pid"]) in table
+        assert_refused(supervise("run -- touch launched"), "another supervisor is running", tmp_path)
         assert supervise("drain").returncode == 0
-        wait_for("draining")
+        wait_until("draining")
         assert supervise("resume").returncode == 0
-        wait_for("ready")
+        wait_until("ready")
         assert supervise("stop").returncode == 0
         assert daemon.wait(60) == 0
     finally:

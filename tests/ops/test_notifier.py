@@ -17,7 +17,8 @@ class Manager:
 
     def __init__(self, sock, address):
         self.socket = sock
-        self.notifier = Notifier.from_environment({"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "1000000"})
+        self.environment = {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "1000000"}
+        self.notifier = Notifier.from_environment(self.environment, stall_timeout=300)
 
     def heard(self):
         lines = []
@@ -67,6 +68,12 @@ def test_only_a_progressing_start_is_extended(manager, status, progressing, exte
     )
 
 
+@pytest.mark.parametrize(("stall_timeout", "seconds"), [(300, 1830), (0, 365 * 86400)])
+def test_systemd_waits_out_any_quiet_spell_that_the_supervisor_would(manager, stall_timeout, seconds):
+    manager.notifier = Notifier.from_environment(manager.environment, stall_timeout)
+    assert f"EXTEND_TIMEOUT_USEC={seconds}000000" in manager.after(STARTING, progressing=True)
+
+
 def test_status_shows_the_rank_that_is_furthest_behind(manager):
     ranks = [
         ProcessStatus(name=f"W{done}", pid=1, phase="load", progress=Progress(done, 11, "shards"))
@@ -84,6 +91,12 @@ def test_the_last_verdict_stays_and_its_text_is_one_bounded_line(manager):
     assert manager.after(Status(state="failed")) == ["WATCHDOG=1"]
 
 
+def test_an_engine_that_outlives_its_verdict_is_shown_as_ready_again(manager):
+    manager.notifier.verdict(verdict(action="none"))
+    manager.heard()
+    assert "STATUS=ready" in manager.after(READY)
+
+
 def test_a_full_queue_neither_blocks_nor_loses_ready(manager):
     for attempt in range(3000):
         manager.notifier.update(Status(state="unready", reason=str(attempt)), progressing=False)
@@ -92,6 +105,6 @@ def test_a_full_queue_neither_blocks_nor_loses_ready(manager):
 
 
 def test_outside_systemd_it_is_off_and_children_never_speak_for_the_unit():
-    assert not Notifier.from_environment({}).enabled
+    assert not Notifier.from_environment({}, stall_timeout=300).enabled
     inherited = {"NOTIFY_SOCKET": "/run/n", "WATCHDOG_USEC": "1", "WATCHDOG_PID": "2", "HOME": "/"}
     assert child_environment(inherited) == {"HOME": "/"}

@@ -5,6 +5,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 from engine_supervisor.core.status import GpuStatus, PhaseSpan, ProcessStatus, Status
 from engine_supervisor.core.verdict import Culprit, Evidence, PhaseSummary, ProcessRef, Progress, Teardown
 
+from ..harness import STAND_IN
 from .programs import needs
 from .served import Documents, serving, verdict
 
@@ -87,6 +88,22 @@ def test_markup_stays_text_and_nothing_else_is_fetched(chromium):
         fetched = chromium.execute_script("return performance.getEntriesByType('resource').map(r => r.name)")
         assert set(fetched) == {f"http://127.0.0.1:{port}/{path}" for path in ("status", "incidents")}
         assert not [entry for entry in chromium.get_log("browser") if entry["source"] != "network"]
+
+
+def test_a_real_run_is_followed_through_a_failure_with_markup_in_its_error(chromium, supervise):
+    run = supervise("--max-restarts", 1, "--tp", 2, "--", *STAND_IN, faults={"1.load": "hold()"})
+    run.find("Worker_TP1", phase="load")
+    chromium.get(f"http://127.0.0.1:{run.port}/ui")
+    wait_for_text(chromium, "timeline", "1 of 3 shards")
+    run.inject("1.step", f"raise ValueError({MARKUP!r})")
+    (run.faults / "go").touch()
+    wait_for_text(chromium, "incidents", f"ValueError: {MARKUP}")
+    wait_for_text(chromium, "state", "ready")
+    assert [lane.text for lane in chromium.find_elements("css selector", ".who strong")] == [
+        "Worker_TP0",
+        "Worker_TP1",
+    ]
+    assert not chromium.find_elements("css selector", "img, main script")
 
 
 def test_long_words_fit_a_phone(chromium):
