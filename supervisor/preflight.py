@@ -5,10 +5,9 @@ A check may fail without stopping a launch. Only a failure that the engine is su
 
 import asyncio
 import os
-import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import Struct
@@ -16,25 +15,26 @@ from msgspec import Struct
 from engine_adapter.command import EngineCommand
 from engine_adapter.invocation import unwrap
 from probes.preflight import folders, machine, model, network
-from probes.preflight.result import Outcome, Result
+from probes.preflight.result import Outcome, Result, softened
 
 from .causes import load_catalogue
 from .core.verdict import Culprit, Evidence, Finding
 from .gpu_fault_store import RememberedFault, load_faults
-from .preflight_gpus import GpuNeeds, Judged, judge_gpus, judge_remembered
+from .gpu_needs import GPU_ENGINES, GpuNeeds, gpu_needs, hides_environment
+from .preflight_gpus import Judged, judge_gpus, judge_remembered
 from .runtime.nvml_child import survey
 from .runtime.threads import in_thread
 
 _TIMEOUT = 0.9
 # Without persistence mode, a healthy driver can take over a second to attach the GPUs.
 _DRIVER_TIMEOUT = 2.0
-_GPU_ENGINES = ("vllm", "sglang")
-_OTHER_HARDWARE = re.compile(r"cpu|rocm|tpu|xpu|hpu|gaudi|neuron|ascend|empty|openvino|spyre")
-# The lowest default of any vLLM release.
-_DEFAULT_MEMORY_SHARE = 0.9
 # With any of these, the engine's model is not simply what the name and the folder say.
 _OTHER_SOURCES = ("VLLM_MODEL_REDIRECT_PATH", "VLLM_USE_MODELSCOPE", "SGLANG_USE_MODELSCOPE")
 _OTHER_CONFIG = ("hf-overrides", "hf-config-path", "config-format", "json-model-override-args")
+# With these, llama.cpp's model path is where a download goes.
+_DOWNLOAD_FLAGS = ("hf-repo", "hfr", "model-url", "mu", "docker-repo", "dr")
+_DOWNLOAD_VARIABLES = ("LLAMA_ARG_HF_REPO", "LLAMA_ARG_MODEL_URL", "LLAMA_ARG_DOCKER_REPO")
+_WHATEVER_THE_ENVIRONMENT = ("port", "gpu-fault")
 
 
 class Check(Struct, frozen=True):
@@ -60,6 +60,10 @@ class _Launch:
     def flags(self) -> dict[str, str]:
         return self.engine.flags if self.engine else {}
 
+    @property
+    def tensor_parallel(self) -> int:
+        return self.engine.tensor_parallel if self.engine else self.local_ranks or 1
+
     def serves(self, *engines: str) -> bool:
         return self.engine is not None and self.engine.serves and self.engine.engine in engines
 
@@ -72,8 +76,12 @@ async def run_checks(
     *,
     local_ranks: int | None = None,
     model: str | None = None,
+    only_remembered: bool = False,
 ) -> list[Check]:
-    """`local_ranks` and `model` are for ranks that we start ourselves, and for the built-in engine."""
+    """`local_ranks` and `model` are for ranks that we start ourselves, and for the built-in engine.
+
+    With `only_remembered`, nothing is checked but the GPU faults that are remembered.
+    """
     inner = unwrap(command, env)  # `env NAME=value vllm …` gives the engine other variables than ours.
     launch = _Launch(
         command=command,
@@ -84,10 +92,15 @@ async def run_checks(
         model=model or (engine.model if engine else None),
     )
     groups = await asyncio.gather(
-        _gpu_checks(launch, state_dir),
-        *(_bounded(name, check, launch) for name, check in _CHECKS.items()),
+        _gpu_checks(launch, state_dir, only_remembered),
+        *(_bounded(name, check, launch) for name, check in _CHECKS.items() if not only_remembered),
     )
-    return [_check(name, result, certain, launch) for group in groups for name, result, certain in group]
+    hidden = hides_environment(command)
+    return [
+        _check(name, result, certain and (not hidden or name in _WHATEVER_THE_ENVIRONMENT), launch)
+        for group in groups
+        for name, result, certain in group
+    ]
 
 
 async def _bounded(name: str, check: Callable[[_Launch], Iterable[Judged]], launch: _Launch) -> list[Judged]:
@@ -128,18 +141,15 @@ def _check(name: str, result: Result, certain: bool, launch: _Launch) -> Check:
     return Check(name, "fail", result.text, remedy, result.cause, finding)
 
 
-async def _gpu_checks(launch: _Launch, state_dir: Path) -> list[Judged]:
+async def _gpu_checks(launch: _Launch, state_dir: Path, only_remembered: bool) -> list[Judged]:
     needs = GpuNeeds(count=launch.local_ranks)
     faults: list[RememberedFault] = []
-    other_hardware = False
 
     def find_needs(launch: _Launch) -> Iterator[Judged]:
-        nonlocal needs, other_hardware
-        if build := _other_hardware(launch):
-            other_hardware = True
-            yield "driver", Result("ok", f"The engine needs no NVIDIA GPU ({build})."), False
-        else:
-            needs = _gpu_needs(launch)
+        nonlocal needs
+        needs = gpu_needs(launch.command, launch.engine, launch.env, launch.local_ranks)
+        if needs.other_hardware:
+            yield "driver", Result("ok", f"The engine needs no NVIDIA GPU ({needs.other_hardware})."), False
 
     def recall(_: _Launch) -> Iterator[Judged]:
         found, unreadable = load_faults(state_dir)
@@ -148,68 +158,32 @@ async def _gpu_checks(launch: _Launch, state_dir: Path) -> list[Judged]:
             remedy = "Remove it with: supervise clear-gpu-fault"
             yield "gpu-fault", Result("unknown", f"{path} is not understood.", remedy), False
 
-    (inventory, readings), build, memory = await asyncio.gather(
-        survey(launch.env, _DRIVER_TIMEOUT),
-        _bounded("driver", find_needs, launch),
-        _bounded("gpu-fault", recall, launch),
+    build, memory = await asyncio.gather(
+        _bounded("driver", find_needs, launch), _bounded("gpu-fault", recall, launch)
     )
     judged = build + memory
-    if not other_hardware:
-        judged += judge_remembered(faults, inventory, launch.env, needs)
-        judged += judge_gpus(inventory, readings, launch.env, needs)
+    if needs.other_hardware or (only_remembered and not faults):
+        return judged
+    inventory, readings = await survey(launch.env, _DRIVER_TIMEOUT)
+    judged += judge_remembered(faults, inventory, launch.env, needs)
+    if only_remembered:
+        return judged
+    judged += judge_gpus(inventory, readings, launch.env, needs)
     if interfaces := launch.env.get("NCCL_SOCKET_IFNAME"):
-        used = needs.cuda and bool(inventory.devices) and (launch.local_ranks or 1) > 1
+        # Data-parallel replicas of one rank each may never start NCCL.
+        used = needs.sure and bool(inventory.devices and launch.local_ranks) and launch.tensor_parallel > 1
 
         def nccl(_: _Launch) -> Iterator[Judged]:
-            result = network.check_nccl_interfaces(interfaces)
-            yield "nccl-interface", _softened(result) if other_hardware else result, used
+            yield "nccl-interface", network.check_nccl_interfaces(interfaces), used
 
         judged += await _bounded("nccl-interface", nccl, launch)
     return judged
 
 
-def _other_hardware(launch: _Launch) -> str | None:
-    """The sign, if there is one, that a known engine will not run on NVIDIA GPUs."""
-    if launch.engine is None or launch.engine.engine not in _GPU_ENGINES:
-        return None
-    name = launch.engine.engine
-    signs = [launch.flags.get("device", ""), launch.env.get("VLLM_TARGET_DEVICE", "")]
-    programs = [
-        word for word in launch.command if re.fullmatch(rf"{name}|python[\d.]*", os.path.basename(word))
-    ]
-    signs += machine.installed_builds(programs[0] if programs else name, name, launch.env)
-    return next((sign for sign in signs if _OTHER_HARDWARE.search(sign)), None)
-
-
-def _gpu_needs(launch: _Launch) -> GpuNeeds:
-    flags = launch.flags
-    placed = any(
-        re.match(r"data-parallel-(?!size$)|device-ids|base-gpu-id|gpu-id-step", flag) for flag in flags
-    )
-    share = None
-    # With these, the share is not what vLLM asks of the free memory.
-    if (
-        launch.serves("vllm")
-        and "kv-cache-memory-bytes" not in flags
-        and "ipc" not in flags.get("load-format", "")
-    ):
-        given = flags.get("gpu-memory-utilization") or flags.get("device-memory-utilization")
-        if given is None:
-            share = _DEFAULT_MEMORY_SHARE
-        elif re.fullmatch(r"0?\.\d+|1(\.0*)?", given):
-            share = float(given)
-    cuda = launch.serves(*_GPU_ENGINES)
-    return GpuNeeds(count=launch.local_ranks, cuda=cuda, in_order=not placed, memory_share=share)
-
-
-def _softened(result: Result) -> Result:
-    return replace(result, outcome="warn") if result.outcome == "fail" else result
-
-
 def _program(launch: _Launch) -> Iterator[Judged]:
     if launch.command and not shutil.which(launch.command[0], path=launch.env.get("PATH", os.defpath)):
         text = f"{launch.command[0]} is not a program that can be run from here."
-        yield "command", Result("warn", text, "Give its full path, or put its folder on PATH."), False
+        yield "command", Result("fail", text, "Give its full path, or put its folder on PATH."), False
 
 
 def _port(launch: _Launch) -> Iterator[Judged]:
@@ -223,26 +197,30 @@ def _port(launch: _Launch) -> Iterator[Judged]:
 def _gloo_interface(launch: _Launch) -> Iterator[Judged]:
     if interfaces := launch.env.get("GLOO_SOCKET_IFNAME"):
         # These engines make a Gloo group even on GPUs. Under Ray, the ranks may be on other nodes.
-        used = launch.serves(*_GPU_ENGINES) and bool(launch.local_ranks)
+        used = launch.serves(*GPU_ENGINES) and bool(launch.local_ranks)
         yield "gloo-interface", network.check_gloo_interfaces(interfaces), used
 
 
 def _model(launch: _Launch) -> Iterator[Judged]:
-    if not launch.model or any(
-        launch.env.get(name, "").lower() not in ("", "0", "false") for name in _OTHER_SOURCES
-    ):
+    flags, variables = launch.flags, (*_OTHER_SOURCES, *_DOWNLOAD_VARIABLES)
+    if not launch.model or any(flag in flags for flag in _DOWNLOAD_FLAGS):
         return
-    flags = launch.flags
+    if any(launch.env.get(name, "").lower() not in ("", "0", "false") for name in variables):
+        return
+    overridden = any(flag.startswith(_OTHER_CONFIG) for flag in flags)
+    usual_format = flags.get("load-format", "auto") in ("auto", "safetensors")
     result, path = model.locate(launch.model, flags.get("revision"), launch.env, launch.cwd)
     own_cache = "download-dir" in flags or launch.serves("llamacpp")
-    yield "model", _softened(result) if own_cache and result.cause == "permission-denied" else result, True
+    if own_cache and result.cause == "permission-denied":
+        result = softened(result)
+    # With the configuration or the weights from elsewhere, the model's name may be only a label.
+    yield "model", result, usual_format and "hf-config-path" not in flags
     if path is None or not path.is_dir():
         return
-    tensor_parallel = launch.engine.tensor_parallel if launch.engine else launch.local_ranks or 1
-    overridden = any(flag.startswith(_OTHER_CONFIG) for flag in flags)
-    if tensor_parallel > 1 and not overridden and (heads := model.check_heads(path, tensor_parallel)):
-        yield "attention-heads", heads if launch.serves("vllm") else _softened(heads), True
-    loaded = flags.get("load-format", "auto") in ("auto", "safetensors") and "download-dir" not in flags
+    ranks = launch.tensor_parallel
+    if ranks > 1 and not overridden and (heads := model.check_heads(path, ranks)):
+        yield "attention-heads", heads if launch.serves("vllm", "builtin") else softened(heads), True
+    loaded = usual_format and "download-dir" not in flags and "ignore-patterns" not in flags
     if loaded and (weights := model.check_weights(path)):
         # Online, the hub may have a newer revision than the cache; under Ray, other nodes may load it.
         final = path == Path(launch.cwd, launch.model) or model.is_offline(launch.env)

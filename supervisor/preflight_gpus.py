@@ -1,30 +1,20 @@
 """Judges one look at the GPUs against what a command needs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import psutil
 
 from probes.nvml.messages import Device, Inventory, Reading
 from probes.nvml.visibility import Visibility, visible_devices
-from probes.preflight.result import Result
+from probes.preflight.result import Result, softened
 
 from .core.gpu_events import GpuHolders, Holder
 from .core.gpu_faults import meaning_of
 from .core.gpu_wording import holder_name, memory_line, size
 from .gpu_fault_store import RememberedFault
+from .gpu_needs import GpuNeeds
 from .runtime.gpu_tracker import health_was_checked, standing_conditions
-
-
-@dataclass(frozen=True, kw_only=True)
-class GpuNeeds:
-    count: int | None = None
-    # The engine will run on NVIDIA GPUs if the machine has a driver; not known of just any command.
-    cuda: bool = False
-    # It takes the first `count` of the visible devices.
-    in_order: bool = True
-    memory_share: float | None = None
-
 
 # A check's name, what it found, and whether a failure is sure to stop the engine.
 Judged = tuple[str, Result, bool]
@@ -33,11 +23,11 @@ Judged = tuple[str, Result, bool]
 def judge_gpus(
     inventory: Inventory, readings: Mapping[str, Reading], env: Mapping[str, str], needs: GpuNeeds
 ) -> Iterator[Judged]:
-    yield "driver", _driver(inventory), needs.cuda
+    yield "driver", _driver(inventory), needs.sure
     if not inventory.devices:
         return
     visibility = visible_devices(inventory.devices, env)
-    yield "gpu-count", _count(inventory, visibility, needs), needs.cuda
+    yield "gpu-count", _count(inventory, visibility, needs), needs.sure
     devices = list(dict.fromkeys(slot.device for slot in visibility.slots))
     states = {device: _health(device, readings.get(device.uuid)) for device in devices}
     yield from _per_device("gpu-health", states, visibility, needs)
@@ -45,7 +35,10 @@ def judge_gpus(
         states = {
             device: _memory(device, readings.get(device.uuid), needs.memory_share) for device in devices
         }
-        yield from _per_device("gpu-memory", states, visibility, needs)
+        if needs.sure and not needs.strict_memory:
+            remedy = "This vLLM may make do with what is free; else stop the process that holds the rest."
+            states = {device: softened(result, remedy) for device, result in states.items()}
+        yield from _per_device("gpu-memory", states, visibility, replace(needs, sure=needs.strict_memory))
 
 
 def judge_remembered(
@@ -54,7 +47,10 @@ def judge_remembered(
     for fault in faults:
         text = f"GPU {fault.index} ({fault.uuid}) failed at {fault.time}, since the last boot: {fault.fault}."
         action = fault.action or "reset the GPU or reboot the host"
-        remedy = f"First {action}. After a reset, run: supervise clear-gpu-fault {fault.uuid}"
+        remedy = (
+            f"Leave it out of CUDA_VISIBLE_DEVICES, or {action}. "
+            f"After a reset, run: supervise clear-gpu-fault {fault.uuid}"
+        )
         if _may_be_used(fault, inventory, env, needs):
             facts = {"gpu_uuid": fault.uuid, "gpu_index": str(fault.index), "remembered": fault.time}
             yield "gpu-fault", Result("fail", text, remedy, fault.cause, facts), True
@@ -114,7 +110,7 @@ def _per_device(
     good = sum(states[slot.device].outcome != "fail" for slot in visibility.slots)
     for device, result in states.items():
         if device in taken:
-            yield name, result, needs.cuda and (settled or good < (needs.count or 0))
+            yield name, result, needs.sure and (settled or good < (needs.count or 0))
         elif result.outcome == "fail" and name == "gpu-health":
             yield name, Result("warn", f"{result.text} This command will not use it."), False
 

@@ -72,6 +72,8 @@ class Gpu:
                 self._reading.reset_required = True
             elif error.value not in _NO_DATA:
                 self._reading.error = error_text(error)
+        except pynvml.NVMLLibraryMismatchError:  # How the binding reports some missing symbols.
+            self._last_error = _FUNCTION_NOT_FOUND
         except UnicodeDecodeError:  # Some drivers under WSL return a garbled name.
             pass
         return None

@@ -31,6 +31,8 @@ class Visibility:
 def visible_devices(devices: Sequence[Device], env: Mapping[str, str]) -> Visibility:
     # By default CUDA puts the fastest first, which keeps the bus order only among equals.
     ordered = env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({d.name for d in devices if d.name}) <= 1
+    # An MPS server numbers only the GPUs that it was given.
+    ordered &= "CUDA_MPS_PIPE_DIRECTORY" not in env
     whole = not any(device.mig for device in devices)
     value = env.get("CUDA_VISIBLE_DEVICES")
     if value is None:
@@ -38,6 +40,7 @@ def visible_devices(devices: Sequence[Device], env: Mapping[str, str]) -> Visibi
     entries = [entry.strip() for entry in value.split(",")]
     if entries[0].startswith(("GPU-", "MIG-")):
         return _by_name(devices, entries)
+    whole &= "GPU-" not in value and "MIG-" not in value  # CUDA may accept a mixed list.
     return Visibility(_by_number(devices, entries), chosen=True, ordered=ordered, complete=whole)
 
 
@@ -61,11 +64,11 @@ def _by_name(devices: Sequence[Device], entries: list[str]) -> Visibility:
         if entry in entries[:position]:
             return Visibility((), chosen=True)
         old = _OLD_MIG_NAME.fullmatch(entry)
-        matches = [
-            slot for name, slot in names.items() if entry and name.startswith(old[1] if old else entry)
-        ]
+        prefix = (old[1] if old else entry).lower()
+        matches = [slot for name, slot in names.items() if entry and name.lower().startswith(prefix)]
         if len(matches) != 1:
-            hidden = entry.startswith("MIG-") or not all(device.identified for device in devices)
+            hidden = entry.startswith("MIG-") or entry.isdecimal()
+            hidden |= not all(device.identified for device in devices)
             return Visibility(tuple(slots), chosen=True, complete=not hidden)
         slots.append(Slot(matches[0].device, int(old[2])) if old else matches[0])
     return Visibility(tuple(slots), chosen=True)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from string import Template
 
 
 def home(env: Mapping[str, str]) -> str:
@@ -16,6 +17,7 @@ def user_cache(env: Mapping[str, str]) -> Path:
 def hub_cache(env: Mapping[str, str]) -> Path:
     folder = env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE")
     folder = folder or os.path.join(env.get("HF_HOME") or user_cache(env) / "huggingface", "hub")
+    folder = Template(folder).safe_substitute(env)  # As huggingface_hub does.
     return Path(home(env) + folder[1:] if folder.startswith("~/") else folder)
 
 
@@ -34,4 +36,4 @@ def nearest_existing(path: Path) -> Path:
 def can_write(folder: Path) -> bool:
     """Whether the folder could be created, if need be, and files made in it."""
     existing = nearest_existing(folder)
-    return existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
+    return existing.is_dir() and os.access(existing, os.W_OK | os.X_OK, effective_ids=True)

@@ -100,6 +100,7 @@ def installed_builds(program: str, package: str, env: Mapping[str, str]) -> list
     # A script may be linked into place, while a virtual environment's python is a link out of it.
     for executable in (os.path.abspath(found), os.path.realpath(found)):
         prefix = glob.escape(os.path.dirname(os.path.dirname(executable)))
-        if builds := glob.glob(f"{prefix}/lib*/python*/*-packages/{package}[-_]*.dist-info"):
-            return sorted({Path(build).stem for build in builds})
+        for root in (prefix, f"{prefix}/local"):  # Debian's own python installs into the second.
+            if builds := glob.glob(f"{root}/lib*/python*/*-packages/{package}[-_]*.dist-info"):
+                return sorted({Path(build).stem for build in builds})
     return []

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from .result import Result
 _MAX_JSON_BYTES = 100_000_000
 _LENGTH_BYTES = 8
 _LFS_POINTER = b"version https://git-lfs"
+_USUAL_NAME = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 _HEADS_KEYS = ("num_attention_heads", "n_head", "n_heads")
 
 
@@ -39,6 +41,9 @@ def locate(model: str, revision: str | None, env: Mapping[str, str], cwd: str) -
             text = f"This user may not read {path}."
             return Result("fail", text, cause="permission-denied", facts={"path": str(path)}), None
     except (FileNotFoundError, NotADirectoryError):
+        if model.startswith("~") and os.path.exists(os.path.expanduser(model)):
+            text = f"No shell has expanded the ~ in {model}, and the engine may not."
+            return Result("warn", text, "Give the full path."), None
         if is_path and not os.path.exists(str(path).rpartition(":")[0]):  # vLLM takes FOLDER:QUANTISATION.
             text = f"The model path {path.absolute()} does not exist."
             return Result("fail", text, cause="model-not-found", facts={"path": model}), None
@@ -77,7 +82,7 @@ def check_weights(folder: Path) -> Result | None:
     for file in files:
         if damage := _damage(file):
             text = f"{file} {damage}."
-            if not twice and (file.name in indexed if indexed else file.name.startswith("model")):
+            if not twice and (file.name in indexed if indexed else _USUAL_NAME.fullmatch(file.name)):
                 return Result("fail", text, cause="corrupt-weights", facts={"file": str(file)})
             warning = Result("warn", text, "Download it again, if the engine loads it.")
     if missing := sorted(name for name in indexed or () if not os.path.exists(folder / name)):

@@ -1,6 +1,6 @@
 """What a check found."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Outcome = Literal["ok", "warn", "fail", "unknown"]
@@ -15,6 +15,13 @@ class Result:
     remedy: str | None = None
     cause: str | None = None
     facts: dict[str, str] = field(default_factory=dict)
+
+
+def softened(result: Result, remedy: str | None = None) -> Result:
+    """A failure that may not matter to this engine is a warning."""
+    if result.outcome != "fail":
+        return result
+    return replace(result, outcome="warn", remedy=remedy or result.remedy)
 
 
 def gibibytes(count: float) -> str:

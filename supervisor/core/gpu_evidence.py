@@ -52,6 +52,7 @@ class _Gpu:
     sample: GpuSample | None = None
     unobserved: str | None = None
     memory: GpuHolders | None = None
+    grew: bool = False
     users: list[int] = field(default_factory=list)
     faults: dict[tuple[object, ...], _Fault] = field(default_factory=dict)
 
@@ -117,7 +118,7 @@ class GpuEvidence:
             case GpuUsed():
                 gpu.users = [*gpu.users[1 - _MAX_USERS :], event.pid]
             case GpuMemoryGrew():
-                self.last_growth = max(self.last_growth, event.t)
+                self.last_growth, gpu.grew = max(self.last_growth, event.t), True
             case GpuHolders():
                 gpu.memory = event
 
@@ -158,10 +159,10 @@ class GpuEvidence:
         struck = []
         for node, gpu, tie in self._ours(ranks):
             faults = gpu.faults_in(tie.slot.instance, "fatal")
-            if tie.rank is None and tie.slot != self._nodes[node].visible[0]:
-                # It may be a spare that has long been broken, and that the engine will never touch.
-                faults = [] if any(_before_launch(fault) for fault in faults) else faults
-            if faults:
+            # The engine may have no use for a GPU that was already broken, or that merely happens to be
+            # in the machine. If it has, it fails by itself.
+            incidental = tie.rank is None and not self._nodes[node].chosen and not gpu.grew
+            if faults and (tie.used or not (incidental or any(map(_before_launch, faults)))):
                 struck.append((min(fault.event.t for fault in faults), node, gpu, tie, faults))
         if not struck:
             return None
@@ -169,14 +170,15 @@ class GpuEvidence:
         return self._finding(node, gpu, tie, faults)
 
     def enrich(self, finding: Finding, ranks: Sequence[Culprit]) -> Finding:
-        """Adds the culprit's GPU, recent Xids and who held the memory; blames a hang on a link fault."""
-        if "gpu_uuid" in finding.facts:
+        """Adds the culprit's GPU, recent Xids and who held the memory; blames a symptom on a fault."""
+        if "gpu_uuid" in finding.facts or any(line.source == "preflight" for line in finding.evidence):
             return finding
         culprit = finding.culprit
         if culprit and not any(_same_process(culprit, rank) for rank in ranks):
             ranks = [*ranks, culprit]
         ours = list(self._ours(ranks))
-        if finding.cause in _SYMPTOMS and (explained := self._explain(finding, ours)):
+        about_cuda = finding.cause == "exception" and "CUDA" in (finding.error or "")
+        if (finding.cause in _SYMPTOMS or about_cuda) and (explained := self._explain(finding, ours)):
             return explained
         own = [each for each in ours if culprit and each[2].rank and _same_process(culprit, each[2].rank)]
         facts, evidence = dict(finding.facts), list(finding.evidence)
@@ -197,12 +199,13 @@ class GpuEvidence:
 
     def _explain(self, symptom: Finding, ours: list[tuple[int, _Gpu, Tie]]) -> Finding | None:
         for node, gpu, tie in ours:
-            suspects = self._recent(gpu.faults_in(tie.slot.instance, "suspect"))
-            if suspects := [fault for fault in suspects if not _before_launch(fault)]:
-                finding = self._finding(node, gpu, tie, suspects)
-                link = Evidence(
-                    "nvml", f"Not always fatal, but the engine then failed with `{symptom.cause}`."
-                )
+            faults, doubt = gpu.faults_in(tie.slot.instance, "fatal"), "The GPU was not seen in use"
+            if not faults and symptom.cause in _SYMPTOMS:
+                suspects = self._recent(gpu.faults_in(tie.slot.instance, "suspect"))
+                faults, doubt = [fault for fault in suspects if not _before_launch(fault)], "Not always fatal"
+            if faults:
+                finding = self._finding(node, gpu, tie, faults)
+                link = Evidence("nvml", f"{doubt}, but the engine then failed with `{symptom.cause}`.")
                 evidence = [*finding.evidence, link, *symptom.evidence]
                 return replace(
                     finding, confidence="likely", phase=symptom.phase, error=symptom.error, evidence=evidence

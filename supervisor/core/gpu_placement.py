@@ -14,6 +14,8 @@ class Tie:
     confidence: Confidence
     # How it is known, where the rank did not say so itself.
     basis: str | None = None
+    # False where the engine was only given the GPU, and has not been seen to use it.
+    used: bool = True
 
 
 def ties(found: GpusFound, users: Mapping[str, Collection[int]], ranks: Sequence[Culprit]) -> list[Tie]:
@@ -28,7 +30,7 @@ def ties(found: GpusFound, users: Mapping[str, Collection[int]], ranks: Sequence
             basis = (
                 f"Inferred from CUDA_VISIBLE_DEVICES and local rank {rank.local_rank}: it reported no GPU."
             )
-            inferred.append(Tie(slot, rank, "likely", basis))
+            inferred.append(Tie(slot, rank, "likely", basis, used=False))
     rank_pids = {rank.pid for rank in ranks}
     others = [
         Tie(_slot_of(found, uuid), Culprit(pid=pid, node=found.node), "likely", _listed(pid))
@@ -41,7 +43,7 @@ def ties(found: GpusFound, users: Mapping[str, Collection[int]], ranks: Sequence
         return known
     if found.chosen or len(found.visible) == 1:
         basis = "The engine was given this GPU; which of its processes used it is not known."
-        return [Tie(slot, None, "likely", basis) for slot in found.visible]
+        return [Tie(slot, None, "likely", basis, used=False) for slot in found.visible]
     return []
 
 

@@ -45,10 +45,10 @@ def health_was_checked(reading: Reading) -> bool:
 class GpuTracker:
     """Outlives the NVML child, so that a fresh child is compared with the same baselines."""
 
-    def __init__(self, device: Device, visible: bool, host_pids: bool) -> None:
+    def __init__(self, device: Device, host_pids: bool) -> None:
         self.device = device
         self.reading: Reading | None = None
-        self._visible = visible
+        self.visible = False
         self._host_pids = host_pids
         self._ecc_errors: int | None = None
         self._remap_known = False
@@ -62,7 +62,7 @@ class GpuTracker:
 
     @property
     def matters(self) -> bool:
-        return self._visible or bool(self._ours)
+        return self.visible or bool(self._ours)
 
     def update(self, reading: Reading, our_pids: Collection[int]) -> Iterator[GpuEvent]:
         first = self.reading is None

@@ -4,14 +4,15 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
 import structlog
 
+from engine_adapter.command import EngineCommand
 from probes.kernel_log import KernelLog, OomKillLine, XidLine, sees_host_pids
-from probes.nvml.messages import Inventory, Reading, XidReport
+from probes.nvml.messages import Device, Inventory, Reading, XidReport
 from probes.nvml.visibility import visible_devices
 
 from ..core.event import Event
@@ -20,11 +21,13 @@ from ..core.gpu_faults import HARDWARE_CAUSES, meaning_of
 from ..core.kernel_events import KernelOomKill
 from ..core.verdict import Finding
 from ..gpu_fault_store import RememberedFault, boot_id, save_fault
+from ..gpu_needs import cuda_environment
 from .gpu_tracker import GpuTracker
 from .nvml_child import NvmlChild
 from .threads import in_thread
 
 _START_TIMEOUT = 2.0
+_FOLLOW_TIMEOUT = 1.0
 _SNAPSHOT_TIMEOUT = 0.5
 _ANSWER_TIMEOUT = 1.0
 _SAVE_TIMEOUT = 2.0
@@ -62,8 +65,18 @@ class GpuWatch:
         self._request = 0
         self._settled = False
         self._news = asyncio.Event()
+        self._remembered: dict[str, tuple[str, str, str | None]] = {}
         self._saving: threading.Thread | None = None
-        self._closed = False
+
+    async def follow(
+        self, command: Sequence[str], engine: EngineCommand | None, env: Mapping[str, str]
+    ) -> None:
+        """Takes the visible GPUs from the engine's own command, which a wrapper may reveal only later."""
+        with contextlib.suppress(asyncio.TimeoutError):
+            found = in_thread(cuda_environment, command, engine, env)
+            self._env = await asyncio.wait_for(found, _FOLLOW_TIMEOUT)
+            if self._trackers:
+                self._announce([tracker.device for tracker in self._trackers.values()])
 
     async def start(self) -> None:
         """Returns once events are registered and baselines read, or the driver has had its time."""
@@ -102,22 +115,24 @@ class GpuWatch:
         tracker = self._trackers.get(uuid or "")
         if finding.cause not in HARDWARE_CAUSES or tracker is None or not tracker.device.identified:
             return
+        words = finding.facts.get("fault", f"the engine reported {finding.cause}")
+        story = (finding.cause, words, finding.facts.get("action"))
+        if self._remembered.get(tracker.device.uuid) == story:
+            return
+        self._remembered[tracker.device.uuid] = story
         fault = RememberedFault(
             uuid=tracker.device.uuid,
             boot_id=boot_id(),
             index=tracker.device.index,
             time=datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
             cause=finding.cause,
-            fault=finding.facts.get("fault", f"the engine reported {finding.cause}"),
+            fault=words,
             action=finding.facts.get("action"),
         )
-        self._saving = threading.Thread(target=self._save, args=(fault,), daemon=True)
+        self._saving = threading.Thread(target=self._save, args=(fault, self._saving), daemon=True)
         self._saving.start()
-        if self._closed:
-            self._saving.join(_SAVE_TIMEOUT)
 
     async def close(self) -> None:
-        self._closed = True
         self._leave_kernel_log()
         if self._task:
             self._task.cancel()
@@ -125,7 +140,9 @@ class GpuWatch:
         if self._saving:
             await in_thread(self._saving.join, _SAVE_TIMEOUT)
 
-    def _save(self, fault: RememberedFault) -> None:
+    def _save(self, fault: RememberedFault, earlier: threading.Thread | None) -> None:
+        if earlier:
+            earlier.join()
         try:
             save_fault(self._state_dir, fault)
         except OSError as error:
@@ -190,12 +207,14 @@ class GpuWatch:
         self._unobserved.pop(None, None)
         self._heard = {device.uuid: time.monotonic() for device in inventory.devices}
         # A later child cannot identify a GPU that has been lost meanwhile, so the first inventory stands.
-        devices = [tracker.device for tracker in self._trackers.values()] or inventory.devices
+        self._announce([tracker.device for tracker in self._trackers.values()] or inventory.devices)
+
+    def _announce(self, devices: Sequence[Device]) -> None:
         visibility = visible_devices(devices, self._env)
         slots = tuple(GpuSlot(slot.device.uuid, slot.instance) for slot in visibility.slots)
         for device in devices:
-            visible = any(slot.uuid == device.uuid for slot in slots)
-            self._trackers.setdefault(device.uuid, GpuTracker(device, visible, self._host_pids))
+            tracker = self._trackers.setdefault(device.uuid, GpuTracker(device, self._host_pids))
+            tracker.visible = any(slot.uuid == device.uuid for slot in slots)
         gpus = tuple(
             GpuIdentity(d.uuid, d.index, d.name, {i.uuid: i.id for i in d.instances}) for d in devices
         )

@@ -8,6 +8,7 @@ import pytest
 from engine_supervisor.core.gpu_events import (
     GpuCondition,
     GpuIdentity,
+    GpuMemoryGrew,
     GpusFound,
     GpuSlot,
     GpuUsed,
@@ -60,7 +61,7 @@ def blamed(evidence, ranks):
         ),
         (found(), [Culprit(pid=5, node=1, gpu=uuid(2))], None),
         (found(), [], None),
-        (found([2]), [], (None, "likely")),
+        (found([2]), [], None),
         (found([1, 2], chosen=True), [], (None, "likely")),
         (found([], chosen=True), UNREPORTED, None),
     ],
@@ -76,10 +77,19 @@ def test_the_drivers_list_beats_the_local_rank():
     assert blamed(fold(*events, GpuXid(uuid(3), 79)), []) == (10, "likely")
 
 
-def test_a_spare_that_was_already_broken_waits_for_a_rank():
-    evidence = fold(found([0, 1], chosen=True), GpuCondition(uuid(1), "lost", before_launch=True))
+def test_the_only_gpu_is_ours_once_memory_has_grown_on_it():
+    evidence = fold(found([2]), GpuMemoryGrew(uuid(2)), GpuXid(uuid(2), 79))
+    assert blamed(evidence, []) == (None, "likely")
+
+
+def test_a_gpu_that_was_already_broken_counts_once_it_is_used_or_the_engine_fails():
+    evidence = fold(found([1, 0], chosen=True), GpuCondition(uuid(1), "lost", before_launch=True))
     assert blamed(evidence, []) is None
-    assert blamed(evidence, UNREPORTED) == (11, "likely")
+    assert blamed(evidence, UNREPORTED) is None
+    assert blamed(evidence, RANKS) == (RANKS[1].pid, "certain")
+    for error, cause in [("RuntimeError: CUDA unknown error", "gpu-lost"), ("KeyError: 1", "exception")]:
+        raised = Finding(cause="exception", confidence="certain", error=error)
+        assert evidence.enrich(raised, UNREPORTED).cause == cause
 
 
 def test_nodes_are_kept_apart():
@@ -162,6 +172,7 @@ def test_stored_events_give_the_same_verdict():
         ("1,1", []),
         ("NoDevFiles", []),
         (f"{uuid(2)},GPU-00", [2, 0]),
+        ("GPU-11AABB", [1]),
         ("GPU-", []),
         (f"{uuid(1)},0", [1]),
         ("MIG-abc", [2]),
@@ -180,6 +191,7 @@ def test_cuda_visible_devices(value, indices):
 def test_mixed_gpus_have_no_known_order_unless_one_is_asked_for():
     devices = [Device(index=0, uuid=uuid(0), name="T4"), Device(index=1, uuid=uuid(1), name="H100")]
     assert not visible_devices(devices, {"CUDA_VISIBLE_DEVICES": "0"}).ordered
+    assert not visible_devices(devices[:1], {"CUDA_MPS_PIPE_DIRECTORY": "/run/mps"}).ordered
     assert visible_devices(devices, {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}).ordered
     assert visible_devices(devices, {"CUDA_VISIBLE_DEVICES": uuid(1)}).ordered
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shlex
 import socket
 import struct
 import threading
@@ -19,6 +20,7 @@ from probes.preflight import machine, model, network
 
 from . import fake_nvml as fake
 from .fake_nvml import DRIVER, GIB, uuid
+from .installation import install_vllm
 from .watching import is_gone
 
 VLLM = "vllm serve org/model --port 0"
@@ -36,12 +38,13 @@ class Outcome(list):
 @pytest.fixture
 def check(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    install_vllm(tmp_path / "venv")
     monkeypatch.setattr(preflight, "_TIMEOUT", 30)
     monkeypatch.setattr(preflight, "_DRIVER_TIMEOUT", 30)
 
     def run(command, env=(), **options):
         env = {"HOME": str(tmp_path), "PATH": str(tmp_path / "venv/bin"), **dict(env)}
-        argv = command.split()
+        argv = shlex.split(command)
         return Outcome(
             asyncio.run(preflight.run_checks(argv, recognise(argv, env), env, tmp_path, **options))
         )
@@ -73,6 +76,8 @@ def remember_fault(state_dir, boot):
         ("", "", ["no-gpu-visible"]),
         ("-tp 4 --distributed-executor-backend ray", "", []),
         ("-tp 4 --nnodes 2", None, []),
+        ("-tp 2", f"0,{uuid(1)}", []),
+        ("-tp 4 --distributed-executor-backend own.Executor", None, []),
         ("", "MIG-that-cannot-be-listed", []),
     ],
 )
@@ -85,10 +90,31 @@ def test_engines_that_may_need_no_gpu_are_let_through(check, nvml, tmp_path):
     nvml.set(0, recovery=1)
     gloo = check("python worker.py", nvml.env, local_ranks=4)
     assert (gloo.blocked, gloo.named("gpu-count").outcome) == ([], "warn")
-    (tmp_path / "venv/lib/python3.11/site-packages/vllm-0.32.0+cpu.dist-info").mkdir(parents=True)
-    (tmp_path / "venv/bin").mkdir()
-    (tmp_path / "venv/bin/vllm").touch(0o755)
-    assert check(f"{VLLM} -tp 4", nvml.env | {"NCCL_SOCKET_IFNAME": "nosuch"}).blocked == []
+    install_vllm(tmp_path / "cpu", "0.32.0+cpu")
+    for command in (f"cpu/bin/{VLLM} -tp 4", f"sh -c 'cpu/bin/{VLLM} -tp 4'"):
+        assert check(command, nvml.env | {"NCCL_SOCKET_IFNAME": "nosuch"}).blocked == []
+
+
+@pytest.mark.parametrize("wrapper", ["uv run ", "conda run -n x ", "sudo ", "old/bin/", "nowhere/"])
+def test_an_old_or_unidentified_installation_is_let_through(check, nvml, tmp_path, wrapper):
+    install_vllm(tmp_path / "old", "0.8.5")  # It would look for the other GPUs in a Ray cluster.
+    checks = check(f"{wrapper}{VLLM} -tp 4", nvml.env)
+    assert (checks.named("gpu-count").outcome, checks.blocked) == ("fail", [])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sudo vllm serve /no/such --port 0",
+        "bash -lc 'vllm serve /no/such --port 0'",
+        "vllm serve /no/such --port 0 --load-format dummy --hf-config-path elsewhere",
+        "vllm serve '~/venv' --port 0",
+        "llama-server -m /no/such.gguf --model-url http://127.0.0.1:1/m.gguf --port 0",
+    ],
+)
+def test_a_missing_path_that_may_not_matter(check, tmp_path, monkeypatch, command):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert check(command).blocked == []
 
 
 @pytest.mark.parametrize(
@@ -122,6 +148,13 @@ def test_memory_in_use_names_the_holder(check, nvml):
     assert memory.finding.facts["holder"] in memory.remedy
     assert check(f"{VLLM} --gpu-memory-utilization 0.6", nvml.env).blocked == []
     assert check(f"{VLLM} --device-ids 1", nvml.env).blocked == []
+
+
+def test_a_vllm_that_makes_do_with_the_free_memory_is_only_warned(check, nvml, tmp_path):
+    nvml.hold(0, {os.getpid(): 30 * GIB})
+    install_vllm(tmp_path / "new", "0.35.0")
+    checks = check(f"new/bin/{VLLM} --gpu-memory-utilization 0.9", nvml.env)
+    assert (checks.named("gpu-memory").outcome, checks.blocked) == ("warn", [])
 
 
 def test_reserved_unified_and_worn_memory_do_not_block(check, nvml):
@@ -200,7 +233,7 @@ def test_an_interface_blocks_only_an_engine_that_will_use_it(check, nvml):
     assert check(VLLM, {"GLOO_SOCKET_IFNAME": "lo"}).blocked == []
     assert check("./serve.sh", {"GLOO_SOCKET_IFNAME": "nosuch"}).blocked == []
     nccl = nvml.env | {"NCCL_SOCKET_IFNAME": "nosuch"}
-    assert check(VLLM, nccl).blocked == []
+    assert check(f"{VLLM} -dp 2", nccl).blocked == []
     assert check(f"{VLLM} -tp 2", nccl).blocked == ["network-interface"]
 
 
@@ -221,11 +254,13 @@ def test_paths_and_hub_names(check, tmp_path, name, blocked):
 def test_a_cache_must_be_writable_only_for_a_download(check, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     assert check(VLLM, {"HF_HOME": str(tmp_path / "file/hf")}).blocked == ["permission-denied"]
+    (tmp_path / "$HOME").touch()
+    assert check(VLLM, {"HF_HOME": "$HOME/hf"}).blocked == []
     repository = tmp_path / ".cache/huggingface/hub/models--org--model"
     write_model(repository / "snapshots/abc", cut=1)
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text("abc")
-    monkeypatch.setattr(os, "access", lambda *_: False)  # Modes do not bind root.
+    monkeypatch.setattr(os, "access", lambda *_, **__: False)  # Modes do not bind root.
     assert check(VLLM).blocked == []
     assert check(VLLM).named("caches").outcome == "warn"
     assert check(VLLM, {"HF_HUB_OFFLINE": "1"}).blocked == ["corrupt-weights"]
@@ -244,7 +279,10 @@ def test_weights_that_are_not_loaded_or_not_files(tmp_path):
     os.mkfifo(tmp_path / "model-pipe.safetensors")
     assert model.check_weights(tmp_path).outcome == "ok"
     (tmp_path / "model-old.safetensors").write_text("version https://git-lfs.example/spec/v1\n")
+    assert model.check_weights(tmp_path).outcome == "warn"
+    (tmp_path / "model-old.safetensors").rename(tmp_path / "model.safetensors")
     assert "git-lfs" in model.check_weights(tmp_path).text
+    assert model.check_weights(tmp_path).cause == "corrupt-weights"
     (tmp_path / "model.safetensors.index.json").write_text('{"weight_map": {"w": "model-1.safetensors"}}')
     assert model.check_weights(tmp_path).outcome == "warn"
 
@@ -270,7 +308,8 @@ def test_warnings_block_nothing(check, monkeypatch):
         monkeypatch.setattr(machine, threshold, 1 << 60)
     checks = check("nosuch", {"VLLM_TRACE_FUNCTION": "1"})
     warned = {each.name for each in checks if each.outcome == "warn" and each.remedy}
-    assert warned >= {"command", "shared-memory", "disk", "limits", "compiler", "settings"}
+    assert checks.named("command").outcome == "fail"
+    assert warned >= {"shared-memory", "disk", "limits", "compiler", "settings"}
     assert checks.blocked == []
     assert machine.check_settings({"VLLM_TRACE_FUNCTION": "0"}).outcome == "ok"
 

@@ -1,0 +1,47 @@
+"""Reduces over NCCL for ever, and never destroys its process group.
+
+nccl_rank.py [graph]    with `graph`, the collective is captured in a CUDA graph and replayed
+"""
+
+import os
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+
+from engine_adapter import identify, ready, step
+
+
+def main():
+    identify(role="worker")
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    torch.cuda.set_device(device)
+    dist.init_process_group("nccl", device_id=device)
+    total = torch.ones(1024, device=device)
+
+    def reduce():
+        total.fill_(1)
+        dist.all_reduce(total)
+
+    reduce()  # NCCL connects on first use, which cannot be captured.
+    torch.cuda.synchronize()
+    run = reduce
+    if sys.argv[1:] == ["graph"]:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            reduce()
+        run = graph.replay
+    ready()
+    try:
+        while True:
+            with step():
+                run()
+                assert total[0].item() == dist.get_world_size()
+            time.sleep(0.01)
+    finally:
+        if run is not reduce:
+            graph.reset()  # NCCL holds up a destroy for as long as a graph refers to the communicator.
+
+
+main()
