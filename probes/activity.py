@@ -15,11 +15,9 @@ WRITTEN_BYTES = 32 * 1024
 GROWN_BYTES = 1024 * 1024
 COMPUTING_SHARE = 0.1
 COMPILERS = frozenset(
-COMPILERS = frozenset(
     {"cc1", "cc1plus", "gcc", "g++", "c++", "cc", "clang", "clang++", "as", "ninja", "make", "cmake"}
     | {"ld", "ld.gold", "ld.lld", "collect2", "lto1"}
     | {"nvcc", "cicc", "ptxas", "cudafe++", "fatbinary", "nvlink", "hipcc"}
-)
 )
 
 

@@ -1,6 +1,12 @@
+import contextlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
 import pytest
 
-from .harness import Supervised
+from .harness import Supervised, wait_for
 
 
 def pytest_addoption(parser):
@@ -38,3 +44,33 @@ def supervise(tmp_path):
     for run in started:
         run.close()
         print(run.output[-20_000:])  # Shown if the test failed.
+
+
+@pytest.fixture(scope="session")
+def old_kernel(tmp_path_factory):
+    """A program to run the supervisor under; see old_kernel.c."""
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    program = tmp_path_factory.mktemp("old-kernel") / "old_kernel"
+    subprocess.run(["cc", "-o", program, Path(__file__).with_name("old_kernel.c")], check=True)
+    return program
+
+
+@pytest.fixture
+def memory_cgroup():
+    """The file that takes the pids of a new cgroup with 200 MB of memory."""
+    groups = [line.split(":") for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    v1 = [path for _, controllers, path in groups if "memory" in controllers.split(",")]
+    parent = Path(f"/sys/fs/cgroup/memory{v1[0]}" if v1 else "/sys/fs/cgroup")
+    cgroup = parent / f"supervise-test-{os.getpid()}"
+    try:
+        cgroup.mkdir()
+        (cgroup / ("memory.limit_in_bytes" if v1 else "memory.max")).write_text("200M")
+        (cgroup / ("memory.swappiness" if v1 else "memory.swap.max")).write_text("0")
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            cgroup.rmdir()
+        pytest.skip(f"needs a memory cgroup of its own: {error}")
+    yield cgroup / "cgroup.procs"
+    wait_for(lambda: not (cgroup / "cgroup.procs").read_text(), "the cgroup to empty")
+    cgroup.rmdir()

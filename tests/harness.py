@@ -5,6 +5,7 @@ import http.client
 import itertools
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ import uuid
 from pathlib import Path
 
 import psutil
+import pytest
 
 SUPERVISE = (sys.executable, "-m", "engine_supervisor")
 ENGINES = Path(__file__).parent / "engines"
@@ -213,3 +215,11 @@ def blamed(verdict):
 
 def evidence(verdict):
     return "\n".join(item["text"] for item in verdict["evidence"])
+
+
+def can_unshare():
+    command = ["unshare", "--mount", "--pid", "--net", "--fork", "true"]
+    return bool(shutil.which("unshare")) and not subprocess.run(command, capture_output=True).returncode
+
+
+needs_namespaces = pytest.mark.skipif(not can_unshare(), reason="needs root, to make namespaces")

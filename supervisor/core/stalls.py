@@ -9,7 +9,7 @@ from collections import defaultdict
 from . import events as e
 from .event import Event
 from .process import Process
-from .readiness import can_become_ready
+from .readiness import awaited, can_become_ready
 from .stack_groups import waiting_in
 from .state import State
 
@@ -22,7 +22,11 @@ PROGRESSING_WITHIN = 30.0
 
 def last_progress(state: State) -> float:
     """When anything in the engine last moved."""
-    moments = (max(p.advanced_at, p.active_at) for p in state.processes.values())
+    processes = list(state.processes.values())
+    if state.ready_at is None and awaited(state):
+        # One that is already at its steps says nothing of those that are still starting.
+        processes = [p for p in processes if not (p.ready and p.steps)]
+    moments = (max(p.advanced_at, p.active_at) for p in processes)
     return max(state.watched_since, state.gpus.last_growth, *moments)
 
 
@@ -129,13 +133,18 @@ def _may_be_autotuning(state: State, stall: e.StallSuspected) -> bool:
     )
 
 
+def stacks_are_in(state: State) -> bool:
+    """Whether every node has answered the last order for stacks."""
+    wanted = state.stacks_wanted_at or 0.0
+    return state.reachable_nodes <= {node for node, stacks in state.stacks.items() if stacks.t >= wanted}
+
+
 def _looked_since(state: State, moment: float, now: float) -> Event | bool:
     """True once stacks from after `moment` are in, False while they are awaited, else the order for them."""
     wanted = state.stacks_wanted_at
     if wanted is None or wanted < moment:
         return e.StacksWanted()
-    taken = {node for node, stacks in state.stacks.items() if stacks.t >= wanted}
-    return state.reachable_nodes <= taken or now - wanted > STACKS_DEADLINE
+    return stacks_are_in(state) or now - wanted > STACKS_DEADLINE
 
 
 def next_stall_event(state: State, now: float) -> Event | None:
@@ -150,13 +159,13 @@ def next_stall_event(state: State, now: float) -> Event | None:
     if state.stall_declared_at is not None:
         return None
 
-    moments = [known.t]
     timeout = state.rules.stall_timeout if current.kind == "start-up" else state.rules.hang_timeout
-    deadline = current.since + timeout * (AUTOTUNING_FACTOR if _may_be_autotuning(state, known) else 1)
-    overdue = timeout > 0 and now >= deadline and why_not_kill(state) is None
-    if overdue:
-        moments.append(deadline)
-    looked = _looked_since(state, max(moments), now)
+    may_end = timeout > 0 and why_not_kill(state) is None
+    deadlines = [current.since + timeout * factor for factor in (1, AUTOTUNING_FACTOR)]
+    passed = [deadline for deadline in deadlines if may_end and now >= deadline]
+    looked = _looked_since(state, max([known.t, *passed]), now)
     if isinstance(looked, Event):
         return looked
-    return e.StallDeclared() if looked and overdue else None
+    if looked and passed and (passed == deadlines or not _may_be_autotuning(state, known)):
+        return e.StallDeclared()
+    return None

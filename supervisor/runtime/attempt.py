@@ -6,18 +6,20 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from probes.connections import has_clients
+
 from ..core import events as e
 from ..core.conclusion import conclude
 from ..core.event import Event
 from ..core.readiness import requests_in_flight, start_up_is_over
 from ..core.signs import gpu_fault, in_trouble, job_finished
-from ..core.stalls import last_progress, next_stall_event
+from ..core.stalls import STACKS_DEADLINE, last_progress, next_stall_event, stacks_are_in
 from ..core.suspects import cause_is_in_hand, rank_suspects
 from ..core.verdict import Verdict
-from .connections import has_open_connections
 from .node import Node
 from .start import launch_if_fit
 from .teardown import PREPARE_TIMEOUT, Teardown
+from .threads import in_thread
 
 GATHER_TIMEOUT = 3.0
 LOOK_TIMEOUT = 5.0
@@ -45,6 +47,8 @@ class Attempt:
             quiet_for = self._recorder.now() - last_progress(self._state)
             self._recorder.record(e.StopAccepted(quiet_for=quiet_for))
             await self._drain()
+        if self._state.stall and self._state.stacks_wanted_at is not None:
+            await self._recorder.until(lambda: stacks_are_in(self._state), STACKS_DEADLINE)
         await self._tear_down()
         return self._verdict()
 
@@ -134,10 +138,10 @@ class Attempt:
         unready_since = state.stop.t if state.drained_at is None else state.drained_at
         await recorder.until(pointless, unready_since + settings.drain_delay - recorder.now())
         deadline = recorder.now() + settings.drain_timeout
-        idle_since = recorder.now()
+        idle_since, port = recorder.now(), self._node.port()
         while state.is_server and not pointless() and recorder.now() < deadline:
             busy = requests_in_flight(state)
-            if busy or (busy is None and await has_open_connections(self._node)):
+            if busy or (busy is None and port and await in_thread(has_clients, port)):
                 idle_since = recorder.now()
             elif recorder.now() - idle_since > (0.0 if busy is None else REPORT_LAG):
                 break

@@ -23,7 +23,9 @@ class Footprint(msgspec.Struct, kw_only=True):
     folder: str
     # Pid to start time.
     processes: dict[int, int] = {}
+    # Name to inode: the IPC files known to be the attempt's, and those that were there before it.
     shared_memory: dict[str, int] = {}
+    shared_memory_before: dict[str, int] = {}
 
 
 def clear_leftovers(state_dir: Path) -> tuple[int, list[Stat]]:
@@ -49,11 +51,12 @@ def clear_leftovers(state_dir: Path) -> tuple[int, list[Stat]]:
         found.update(pid for pid, stat in everyone.items() if not stat.dead)
         return list(everyone.values())
 
+    ledger = ShmLedger(footprint.shared_memory, footprint.shared_memory_before)
     if footprint.boot == boot_and_namespace():
-        survivors = sweep(find, ShmLedger(footprint.shared_memory), SWEEP_TIMEOUT)
+        survivors = sweep(find, ledger, SWEEP_TIMEOUT)
     elif footprint.boot.split()[:1] == boot_and_namespace().split()[:1]:
         # A restarted container: its processes are gone, but the pod's /dev/shm is the same.
-        ShmLedger(footprint.shared_memory).remove()
+        ledger.remove()
     if os.path.basename(footprint.folder).startswith(FOLDER_PREFIX):
         remove_flat_folder(footprint.folder)
     if not survivors:

@@ -104,6 +104,7 @@ def main(link_descriptor: int, stdout: int, stderr: int, folder: str) -> None:
         with contextlib.suppress(ConnectionError):
             _serve(socket.socket(fileno=link_descriptor), (stdout, stderr), ledger)
     finally:
+        signal.set_wakeup_fd(-1)
         sweep(lambda: descendants(os.getpid(), thorough=True), ledger, SWEEP_TIMEOUT)
         _reap()
         remove_flat_folder(folder)

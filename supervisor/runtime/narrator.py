@@ -2,6 +2,7 @@
 
 from ..core import events as e
 from ..core.event import Event
+from ..core.gpu_events import GpusFound
 from ..core.gpu_evidence import GpuEvent, describe
 from ..core.phases import innermost_span, phase_of
 from ..core.process import Process
@@ -15,6 +16,7 @@ PROGRESS_INTERVAL = 10.0
 # An engine may mark a phase, or raise harmlessly, on every request.
 MAX_LINES_WHILE_SERVING = 200
 SHOWN_PROCESSES = 4
+UNKNOWN_AFTER = 3.0
 
 
 def _count(progress: Progress | None) -> str:
@@ -98,7 +100,7 @@ class Narrator:
             case e.NodeSilent():
                 log.warning("node is silent" if event.silent else "node is back", node=event.peer)
             case _ if isinstance(event, GpuEvent) and (text := describe(event)):
-                log.warning(text)
+                (log.info if isinstance(event, GpusFound) else log.warning)(text)
 
     def _tell_state(self, now: float) -> None:
         name, reason = run_state(self._state)
@@ -115,8 +117,8 @@ class Narrator:
         if self._run_state != "starting" or state.launched_at is None:
             return
         reason = run_state(state)[1]
-        if reason == NOTHING_KNOWN:
-            if now - state.launched_at >= 2:
+        if reason == NOTHING_KNOWN and not any(p.open_spans for p in state.living()):
+            if now - max(state.launched_at, *(p.advanced_at for p in state.living()), 0) >= UNKNOWN_AFTER:
                 self._once(f"not ready so far, and {reason}")
         elif now - max(self._spoke_at, state.launched_at) >= PROGRESS_INTERVAL:
             self._spoke_at = now

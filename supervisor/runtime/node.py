@@ -8,6 +8,7 @@ import contextlib
 import functools
 import os
 import tempfile
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -20,7 +21,9 @@ from probes.processes import boot_and_namespace
 from ..core import events as e
 from ..core.blame import failure
 from ..core.event import Event
+from ..core.gpu_events import GpuCondition, GpuXid
 from ..core.masking import secrets_in
+from ..core.signs import gpu_fault, ranks_of
 from ..core.stack_groups import RankStack
 from ..core.verdict import Finding, ProcessRef
 from ..store.disk import write_whole
@@ -43,6 +46,7 @@ from .tree import ProcessTree
 TICK = 0.5
 # A tick that comes this late means that the supervisor was paused, or starved.
 BLINK = 1.5
+COMPUTING_WINDOW = 5.0
 LOOK_TIMEOUT = 2.0
 MAX_SOCKET_FOLDER = 70
 
@@ -75,10 +79,20 @@ class Node:
         self._tasks = Tasks()
         self._ticked_at: float | None = None
         self._least_shm: tuple[int, int] | None = None
-        recorder.listeners.append(self._obey)
+        recorder.listeners += [self._obey, self._remember_gpu_fault]
 
     def endpoint(self) -> Endpoint | None:
         return self.context.plan.endpoint(self.engine) if self.recorder.state.start.node == 0 else None
+
+    def port(self) -> int | None:
+        """The TCP port on which the engine serves from this node."""
+        endpoint = self.endpoint()
+        if endpoint is None or endpoint.unix_socket:
+            return None
+        url = urlsplit(endpoint.url)
+        return (
+            (self.engine.port if self.engine else None) or url.port or (443 if url.scheme == "https" else 80)
+        )
 
     def start_watching(self) -> None:
         self._tasks.repeat(TICK, self._tick)
@@ -92,6 +106,10 @@ class Node:
             await self.guardian.start(*self.output.write_ends, self.folder)
         finally:
             self.output.close_write_ends()
+
+    async def watch_gpus(self) -> None:
+        plan = self.context.plan
+        await self.gpus.follow(plan.command, plan.engine, plan.env)
         await self.gpus.start()
 
     async def launch(self) -> None:
@@ -134,8 +152,11 @@ class Node:
 
         async def learn() -> None:
             if engine := await in_thread(recognise, command.argv, command.env, command.cwd):
-                self.engine = engine
+                first, self.engine = self.engine is None, engine
                 self.recorder.record(self.context.plan.describe(engine, command.env))
+                if first:
+                    ours = {k: v for k, v in self.context.plan.env.items() if not k.startswith("CUDA_")}
+                    await self.gpus.follow(command.argv, engine, ours | command.env)
 
         if self.context.plan.engine is None:
             self._tasks.start(learn())
@@ -148,6 +169,7 @@ class Node:
             folder=self.folder,
             processes={pid: watched.started for pid, watched in self.tree.watched.items()},
             shared_memory=self.sampler.ledger.ours,
+            shared_memory_before=self.sampler.ledger.before,
         )
         self.guardian.claim(footprint.shared_memory)
         path = self.context.settings.state_dir / FOOTPRINT_FILE
@@ -160,7 +182,8 @@ class Node:
         if self._ticked_at is not None and recorder.now() - self._ticked_at > TICK + BLINK:
             recorder.record(e.Blinked())
         self.agents.receive()
-        if recorder.state.launched_at is not None and recorder.state.ready_at is None:
+        starting = recorder.state.ready_at is None or recorder.state.rules.ready_when_started
+        if recorder.state.launched_at is not None and starting:
             self._report_missing_agents()
         began = recorder.now()
         await self.sampler.sample()
@@ -171,6 +194,18 @@ class Node:
             self.recorder.record(
                 e.Notice(text=f"the agent cannot run in one of the engine's processes: {reason}")
             )
+
+    def _remember_gpu_fault(self, event: Event) -> None:
+        """At once, as the supervisor may not live to give its verdict."""
+        state = self.recorder.state
+        if not isinstance(event, GpuXid | GpuCondition | e.LookWanted | e.TeardownBegan) or state.refused:
+            return
+        if fault := gpu_fault(state):
+            self.gpus.remember(fault)
+        elif isinstance(event, e.TeardownBegan):
+            found = failure(state, self.context.catalogue, self.recorder.now())
+            if found and (found := state.gpus.enrich(found, ranks_of(state))).confidence == "certain":
+                self.gpus.remember(found)
 
     def _obey(self, event: Event) -> None:
         match event:
@@ -195,7 +230,10 @@ class Node:
 
     async def _record_stacks(self) -> None:
         stacks, state = await self.stacks(), self.recorder.state
-        lately = self.recorder.now() - 5
+        # What it computed on its way into the stall does not count.
+        lately = max(
+            self.recorder.now() - COMPUTING_WINDOW, state.stall.since + 2 * TICK if state.stall else 0
+        )
         computing = [p.pid for p in state.living() if p.computed_at is not None and p.computed_at > lately]
         self.recorder.record(e.StacksTaken(stacks=stacks, computing=computing))
 
@@ -208,9 +246,8 @@ class Node:
         dead = [p.pid for p in state.processes.values() if p.node == state.start.node and not p.alive]
         facts: dict[str, str] = {}
         if finding := failure(state, self.context.catalogue, recorder.now()):
-            port = self.engine.port if self.engine else None
             with contextlib.suppress(asyncio.TimeoutError):
-                facts = await asyncio.wait_for(in_thread(scene.facts_for, finding, port), LOOK_TIMEOUT)
+                facts = await asyncio.wait_for(in_thread(scene.facts_for, finding, self.port()), LOOK_TIMEOUT)
         recorder.record(
             e.Looked(
                 oom_kills=self.sampler.oom.read(),

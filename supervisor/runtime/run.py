@@ -9,10 +9,9 @@ from collections.abc import Mapping
 from ..core import events as e
 from ..core.journal_format import FORMAT
 from ..core.policy import Budget, Decision, decide
-from ..core.signs import gpu_fault
 from ..core.stack_groups import render_groups
 from ..core.stall_blame import all_stacks
-from ..core.stalls import STACKS_DEADLINE, is_progressing
+from ..core.stalls import STACKS_DEADLINE, is_progressing, stacks_are_in
 from ..core.status import Health, Status
 from ..core.verdict import Sender, Verdict
 from ..core.views import health_of, status_of
@@ -71,8 +70,6 @@ class Run:
         else:
             decision = decide(await Attempt(node, self._report_and_go_on).run(delay), state, budget)
             node.recorder.record(e.Concluded(verdict=decision.verdict, exit_status=decision.exit_status))
-        if fault := gpu_fault(state):
-            node.gpus.remember(fault)
         self._store(decision.verdict)
         return decision
 
@@ -218,12 +215,8 @@ class Run:
         recorder, state = self._recorder, self._recorder.state
         if not state.living() or state.teardown:
             return _reply("No engine process is running.", ok=False)
-        asked = recorder.now()
         recorder.record(e.StacksWanted())
-        nodes = state.reachable_nodes
-        await recorder.until(
-            lambda: all(n in state.stacks and state.stacks[n].t >= asked for n in nodes), STACKS_DEADLINE
-        )
+        await recorder.until(lambda: stacks_are_in(state), STACKS_DEADLINE)
         return _reply(render_groups(all_stacks(state)))
 
 

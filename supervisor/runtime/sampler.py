@@ -64,7 +64,9 @@ class Sampler:
         group = state.group_health
         if state.ready_at is None or state.stall or state.probe_trouble or (group and group.watchful):
             return False
-        return now - self._surveyed_at < CALM_INTERVAL and all(now - t < 0.5 for t, _ in waiting_work(state))
+        if now - self._surveyed_at >= CALM_INTERVAL or self.ledger.has_unclaimed_files():
+            return False
+        return all(now - t < 0.5 for t, _ in waiting_work(state))
 
     async def sample(self) -> None:
         now = self._recorder.now()

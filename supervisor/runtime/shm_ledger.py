@@ -18,16 +18,25 @@ from probes.processes import all_pids
 LOOKS = 4
 
 
+def _ipc_files() -> dict[str, int]:
+    return {name: inode for name, inode in shared_memory.files().items() if is_ipc_name(name)}
+
+
 class ShmLedger:
-    def __init__(self, ours: dict[str, int] | None = None) -> None:
+    def __init__(self, ours: dict[str, int] | None = None, before: dict[str, int] | None = None) -> None:
         self.ours = dict(ours or {})
-        self._before = set(shared_memory.files().items())
+        self.before = _ipc_files() if before is None else before
         self._looks: dict[tuple[str, int], int] = {}
+
+    def has_unclaimed_files(self) -> bool:
+        """Whether `claim` has anything to look into."""
+        new = _ipc_files().items() - self.before.items() - self.ours.items()
+        return any(self._looks.get(file, 0) < LOOKS for file in new)
 
     def claim(self, pids: Iterable[int], *, last_chance: bool = False) -> bool:
         """Notes the new IPC files that these processes use. Returns whether the ledger changed."""
-        present = shared_memory.files()
-        new = {file for file in present.items() if file not in self._before and is_ipc_name(file[0])}
+        present = _ipc_files()
+        new = present.items() - self.before.items()
         self._looks = {file: self._looks.get(file, 0) + 1 for file in new}
         ours = {name: inode for name, inode in self.ours.items() if present.get(name) == inode}
         unclaimed = [
@@ -44,12 +53,12 @@ class ShmLedger:
 
     def remove(self) -> int:
         """Call once our processes are gone. Returns how many files it removed."""
-        present = shared_memory.files()
+        present = _ipc_files()
         left = {name: inode for name, inode in self.ours.items() if present.get(name) == inode}
         in_use = set().union(*map(shared_memory.inodes_used_by, all_pids())) if left else set()
         removed = 0
         for name, inode in left.items():
-            if inode not in in_use and is_ipc_name(name):
+            if inode not in in_use:
                 with contextlib.suppress(OSError):
                     os.unlink(os.path.join(shared_memory.FOLDER, name))
                     removed += 1

@@ -160,7 +160,7 @@ class Teardown:
         ]
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(in_thread(node.sampler.ledger.remove), CHECK_TIMEOUT)
-        port = node.engine.port if node.engine and node.endpoint() and self._state.answered else None
+        port = node.port() if node.engine and self._state.answered else None
         if port and (holder := await in_thread(port_holder, port)):
             notes.append(f"Port {port} is still held, by {holder[1]} (pid {holder[0]}).")
         if pids and not survivors and (memory := await node.gpus.wait_released(pids, GPU_MEMORY_TIMEOUT)):
