@@ -11,12 +11,17 @@ from engine_adapter.engines import recognise
 from ..core.masking import Masker, secrets_in
 from ..gpu_fault_store import clear_faults
 from ..preflight import Check, run_checks
+from ..settings import Settings
 from ..terminal import one_line
 
 
-def doctor(command: list[str], state_dir: Path, as_json: bool) -> int:
-    env = dict(os.environ)
-    checks = asyncio.run(run_checks(command, recognise(command, env), env, state_dir))
+def doctor(settings: Settings, as_json: bool) -> int:
+    command, env = settings.command, dict(os.environ)
+    ranks = None if settings.tp is None else settings.tp // (settings.nnodes or 1)
+    engine = recognise(command, env)
+    checks = asyncio.run(
+        run_checks(command, engine, env, settings.state_dir, local_ranks=ranks, model=settings.model)
+    )
     masker = Masker(secrets_in(command, env))
     checks = [masker.struct(check) for check in checks]
     ok = all(check.outcome != "fail" for check in checks)

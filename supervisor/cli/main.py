@@ -168,10 +168,10 @@ def doctor(
     from . import doctor as checks
 
     flags = {"state-dir": state_dir, "command": command}
-    settings = load_settings(flags, os.environ, config, only=("state-dir", "command", "env"))
+    settings = load_settings(flags, os.environ, config, only=(*flags, "env", "tp", "nnodes", "model"))
     # The checks must see the machine as the engine would.
     os.environ.update(settings.env)
-    sys.exit(checks.doctor(list(settings.command), settings.state_dir, as_json))
+    sys.exit(checks.doctor(settings, as_json))
 
 
 @app.command("clear-gpu-fault")

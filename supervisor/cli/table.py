@@ -46,7 +46,8 @@ def process_rows(status: Status) -> list[list[str]]:
 
 def _cells(process: ProcessStatus) -> dict[str, str]:
     current = [span for span in process.phases if span.open and span.name == process.phase]
-    progress = f"{process.steps} steps" if process.steps and process.phase == "serving" else ""
+    steps = process.steps if process.phase == "serving" else None
+    progress = f"{steps} step{'' if steps == 1 else 's'}" if steps else ""
     return {
         "PROCESS": one_line(process.name, 32),
         "ROLE": one_line(process.role or "-", 12),

@@ -12,7 +12,6 @@ const byId = (id) => document.getElementById(id);
 const joined = (parts, separator = " · ") => parts.filter(Boolean).join(separator);
 const labelled = (label, value) => (value == null ? null : `${label} ${value}`);
 const words = (phase) => phase.replaceAll("_", " ");
-const gibibytes = (bytes) => (bytes / 2 ** 30).toFixed(1);
 const badge = (text, tone) => element("span", `badge ${TONES[tone] ?? ""}`, text);
 
 function element(tag, className, ...children) {
@@ -31,8 +30,9 @@ function duration(seconds) {
 }
 
 function amount({ done, total, unit }) {
-  if (unit === "bytes") return `${joined([gibibytes(done), total && gibibytes(total)], " of ")} GiB`;
-  return `${joined([String(done), total], " of ")} ${unit}`;
+  if (unit !== "bytes") return `${joined([String(done), total], " of ")} ${unit}`;
+  const [name, scale] = (total || done) < 2 ** 30 ? ["MiB", 2 ** 20] : ["GiB", 2 ** 30];
+  return `${joined([(done / scale).toFixed(1), total && (total / scale).toFixed(1)], " of ")} ${name}`;
 }
 
 // Leaves alone what has not changed, so that selections and tooltips last.
@@ -193,8 +193,10 @@ function drawIncident(verdict, open) {
     "Knock-on": names(verdict.casualties),
     "Start-up": joined(verdict.startup.map(({ name, seconds, progress }) =>
       `${words(name)} ${duration(seconds)}${progress ? ` (${amount(progress)})` : ""}`)),
-    "Clean-up": teardown && joined([duration(teardown.seconds), labelled("killed", names(teardown.killed) || null),
-      labelled("still running:", names(teardown.survivors) || null), ...teardown.notes]),
+    "Clean-up": teardown && joined([
+      teardown.survivors.length ? `STILL RUNNING: ${names(teardown.survivors)}` : "No process left",
+      `took ${duration(teardown.seconds)}`, labelled("SIGKILL ended", names(teardown.killed) || null),
+      labelled("release not confirmed by rank", teardown.unreleased.join(", ") || null), ...teardown.notes]),
     Next: verdict.next,
     Verdict: joined([verdict.kind, `confidence: ${verdict.confidence}`, labelled("run", verdict.run), labelled("attempt", verdict.attempt)]),
     Traceback: folded(verdict.traceback),
@@ -202,7 +204,7 @@ function drawIncident(verdict, open) {
   };
   const terms = Object.entries(rows).flatMap(([term, value]) => value ? [element("dt", "", term), element("dd", "", value)] : []);
   const headline = element("summary", "", badge(verdict.cause, verdict.kind), element("strong", "", verdict.summary),
-    element("span", "quiet", joined([verdict.confidence === "likely" && "likely", verdict.time])));
+    element("span", "quiet when", joined([verdict.confidence === "likely" && "likely", verdict.time])));
   return Object.assign(element("details", "incident", headline, element("dl", "", ...terms)), { open });
 }
 

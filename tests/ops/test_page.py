@@ -77,6 +77,15 @@ def test_the_slow_phase_and_the_straggler_stand_out(chromium):
     assert chromium.find_element("id", "state").text == "no answer"
 
 
+def test_a_small_download_and_a_large_gpu_each_get_a_unit_that_fits(chromium):
+    process = replace(worker(0, 12), progress=Progress(3 * 2**20, 160 * 2**20, "bytes"))
+    gpu = GpuStatus(uuid="GPU-a", index=0, health="ok", memory_free=2**30, memory_total=80 * 2**30)
+    with serving(Documents(Status(state="starting", processes=[process], gpus=[gpu]))) as port:
+        chromium.get(f"http://127.0.0.1:{port}/ui")
+        wait_for_text(chromium, "timeline", "3.0 of 160.0 MiB")
+        wait_for_text(chromium, "gpus", "79.0 of 80.0 GiB in use")
+
+
 def test_markup_stays_text_and_nothing_else_is_fetched(chromium):
     with serving(documents_full_of(MARKUP)) as port:
         chromium.get_log("browser")
@@ -98,6 +107,7 @@ def test_a_real_run_is_followed_through_a_failure_with_markup_in_its_error(chrom
     run.inject("1.step", f"raise ValueError({MARKUP!r})")
     (run.faults / "go").touch()
     wait_for_text(chromium, "incidents", f"ValueError: {MARKUP}")
+    wait_for_text(chromium, "incidents", "No process left")
     wait_for_text(chromium, "state", "ready")
     assert [lane.text for lane in chromium.find_elements("css selector", ".who strong")] == [
         "Worker_TP0",

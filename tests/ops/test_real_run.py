@@ -1,9 +1,12 @@
 """What a real run serves and leaves for its operator."""
 
 import json
+import os
 import shlex
 import signal
 
+import psutil
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ..harness import STAND_IN, blamed, free_port, request
@@ -112,6 +115,18 @@ def test_the_hook_gets_each_failure_and_the_termination_log_the_last(supervise, 
     assert [blamed(verdict) for verdict in received] == [("segfault", "Worker_TP0"), ("killed", "Worker_TP1")]
     assert last_words.read_text().startswith(f"FAILED  {last['summary']}")
     assert engine.output.endswith(last_words.read_text())
+
+
+@needs("unshare")
+@pytest.mark.skipif(os.geteuid() != 0, reason="a PID namespace needs root")
+def test_as_the_first_process_of_a_container_it_drains_on_sigterm(supervise):
+    container = ("unshare", "--pid", "--fork", "--kill-child", "--mount-proc")
+    engine = supervise("--drain-delay", 1, "--tp", 2, "--", *STAND_IN, prefix=container).ready()
+    [first] = psutil.Process(engine.process.pid).children()
+    first.terminate()
+    engine.wait(lambda: (engine.code("/readyz"), engine.code("/livez")) == (503, 200), "the drain")
+    verdict = engine.finish(0)
+    assert (verdict["cause"], verdict["sender"]) == ("no-failure", None)
 
 
 def test_a_hook_that_hangs_delays_no_restart_and_ends_at_its_limit(supervise):

@@ -80,6 +80,8 @@ def test_a_permanent_failure_stays_down_and_its_verdict_follows_a_flood(install)
     assert "FAILED  Worker_TP1" in unit.journal("--priority=err")
     assert "noise" not in unit.journal("--priority=warning")
     assert unit.journal().count("noise\n") >= 20_000
+    # Only the system manager passes these on to journald, and it passes on no zero.
+    assert unit.show("LogRateLimitIntervalUSec", "LogRateLimitBurst") == ["1s", "1000000"]
 
 
 def test_a_bad_configuration_stays_down(install):
@@ -106,9 +108,16 @@ def test_a_killed_worker_leaves_the_unit_running_and_a_stop_leaves_nothing(insta
     wait_for(lambda: "2 processes gone" in unit.journal().partition("\nOK  ")[2], "the last verdict")
 
 
-def test_supervise_stop_is_a_stop_to_systemd_too(install):
+def test_after_supervise_stop_the_unit_stays_down_even_in_start_up(install):
     unit = install()
     assert unit.systemctl("start") == ""
     unit.supervise("stop")
     unit.wait("ActiveState", "inactive")
     assert unit.show("Result") == ["success"]
+
+    unit.inject("1.load", "hold()")
+    unit.systemctl("start", "--no-block")
+    unit.wait("StatusText", "starting: load")
+    unit.supervise("stop")
+    unit.wait("ActiveState", "failed")
+    assert 'Status: "[stopped-externally]' in unit.systemctl("status")
