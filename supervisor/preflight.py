@@ -135,7 +135,7 @@ def _check(name: str, result: Result, certain: bool, launch: _Launch) -> Check:
         confidence="certain",
         culprit=Culprit(gpu=uuid) if uuid else None,
         what=f"was not launched: {result.text}".removesuffix("."),
-        evidence=[Evidence("preflight", text) for text in (result.text, result.remedy) if text],
+        evidence=[Evidence("preflight", result.text)],
         facts=result.facts,
     )
     return Check(name, "fail", result.text, remedy, result.cause, finding)

@@ -13,10 +13,11 @@ import pytest
 
 from engine_adapter.engines import recognise
 from engine_supervisor import preflight
-from engine_supervisor.cli.doctor import clear_gpu_fault, doctor
+from engine_supervisor.cli.doctor import clear_gpu_fault
 from engine_supervisor.gpu_fault_store import boot_id
 from probes.ports import is_listening, port_holder
 from probes.preflight import machine, model, network
+from tests.harness import cli
 
 from . import fake_nvml as fake
 from .fake_nvml import DRIVER, GIB, uuid
@@ -314,19 +315,18 @@ def test_warnings_block_nothing(check, monkeypatch):
     assert machine.check_settings({"VLLM_TRACE_FUNCTION": "0"}).outcome == "ok"
 
 
-def test_doctor_reports_and_masks(check, nvml, tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml.folder))
-    assert doctor([], tmp_path, as_json=False) == 0
-    assert "GPU 1 (NVIDIA H100) reports no fault" in capsys.readouterr().out
-    monkeypatch.setenv("HF_TOKEN", "very-secret-value")
-    command = ["vllm", "serve", "/no/\x1b]0;very-secret-value", "--port", "0"]
-    assert doctor(command, tmp_path, as_json=False) == 1
-    text = capsys.readouterr().out
-    assert "[model-not-found]" in text
-    assert "\x1b" not in text
-    assert doctor(command, tmp_path, as_json=True) == 1
-    document = capsys.readouterr().out
-    assert [each["cause"] for each in json.loads(document)["checks"] if each["blocks_launch"]] == [
-        "model-not-found"
-    ]
-    assert "very-secret" not in text + document
+def test_doctor_reports_and_masks(nvml, tmp_path):
+    def doctor(*arguments):
+        env = os.environ | nvml.env | {"HF_TOKEN": "very-secret-value"}
+        return cli("doctor", "--state-dir", tmp_path, *arguments, env=env)
+
+    bare = doctor()
+    assert (bare.returncode, "GPU 1 (NVIDIA H100) reports no fault" in bare.stdout) == (0, True)
+    text = doctor("--", "vllm", "serve", "/no/\x1b]0;very-secret-value", "--port", "0")
+    assert (text.returncode, "[model-not-found]" in text.stdout, "\x1b" in text.stdout) == (1, True, False)
+    (tmp_path / "engine.toml").write_text('model = "/no/very-secret-value"\ntp = 4\n')
+    document = doctor("--json", "--config", tmp_path / "engine.toml")
+    checks = {each["name"]: each for each in json.loads(document.stdout)["checks"]}
+    assert (document.returncode, checks["model"]["cause"]) == (1, "model-not-found")
+    assert "ranks on this node: 4" in checks["gpu-count"]["text"]
+    assert "very-secret" not in text.stdout + document.stdout

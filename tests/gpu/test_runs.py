@@ -53,6 +53,7 @@ def test_a_fatal_fault_ends_a_hung_engine_and_keeps_the_gpu_out_until_it_is_clea
     refused = ranks(1, "--no-preflight", folder=run.folder)
     verdict = refused.finish(69)
     assert (verdict["cause"], verdict["teardown"]["processes"]) == ("gpu-lost", 0)
+    assert verdict["summary"].startswith("The engine (GPU 0) was not launched")
     assert f"supervise clear-gpu-fault {uuid(0)}" in verdict["remedy"]
     assert run.command("clear-gpu-fault", uuid(0)).returncode == 0
     ranks(1, folder=run.folder).ready().stop()

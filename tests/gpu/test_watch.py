@@ -124,6 +124,18 @@ async def test_only_our_mig_instance_counts(nvml):
 
 
 @asynchronous
+async def test_a_wrappers_choice_of_gpus_replaces_ours(nvml):
+    ranks = [Culprit(rank=0, local_rank=0, pid=OURS)]
+    async with watching(nvml) as seen:
+        await seen.watch.follow(["vllm"], None, nvml.env | {"CUDA_VISIBLE_DEVICES": "1"})
+        nvml.xid(0, 79)
+        await until(lambda: seen.of(GpuXid))
+        assert seen.evidence.fatal(ranks) is None
+        nvml.xid(1, 79)
+        assert (await until(lambda: seen.evidence.fatal(ranks))).culprit.gpu == uuid(1)
+
+
+@asynchronous
 async def test_an_erring_driver_is_unknown_until_it_recovers(nvml):
     async with watching(nvml) as seen:
         nvml.set(0, every_call=fake.UNKNOWN)
