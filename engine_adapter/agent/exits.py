@@ -31,13 +31,18 @@ _exit = _Exit()
 def install() -> None:
     global _exit
     _exit = _Exit()
+    _find_outermost_frame()
+    sys.exit, os._exit = _noting_exit, _hard_exit
+    announce_first()
+
+
+def _find_outermost_frame() -> None:
+    """There is none yet while the interpreter starts."""
     frame = sys._current_frames().get(threading.main_thread().ident or 0)
     while frame is not None and frame.f_back is not None:
         frame = frame.f_back
     if frame is not None and not frame.f_code.co_filename.startswith("<frozen importlib"):
         _exit.outermost = frame
-    sys.exit, os._exit = _noting_exit, _hard_exit
-    announce_first()
 
 
 def announce_first() -> None:
@@ -83,7 +88,9 @@ def _announce_interpreter_exit() -> None:
     if _exit.announced:
         return
     # Python does not show its exit code to exit handlers. How the outermost frame ended tells most of it.
-    if (frame and opcode.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")) or stop.has_left():
+    if (
+        frame and opcode.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")
+    ) or stop.has_left():
         announce(0)
     elif uncaught is not None and entry is not None and entry.tb_frame.f_back is None:
         # The engine may have replaced the exception hook.
@@ -98,6 +105,7 @@ def _announce_interpreter_exit() -> None:
 @functools.wraps(_real_exit)
 def _noting_exit(status: Any = None, /) -> NoReturn:
     if agent.identity and threading.current_thread() is threading.main_thread():
+        safely(_find_outermost_frame)
         _exit.requested = code_of(status)
         _exit.handling = sys.exc_info()[1] if _exit.requested else None
     _real_exit(status)
@@ -109,7 +117,7 @@ def _hard_exit(status: int) -> NoReturn:
         _real_hard_exit(status)
     try:
         if agent.link:
-            announce(code_of(status))
-            agent.link.close()
+            safely(announce, code_of(status))
+            safely(agent.link.close)
     finally:
         _real_hard_exit(status)

@@ -25,8 +25,13 @@ def released(how: str) -> None:
 
 
 def destroy_at_exit() -> None:
-    if not agent.backend or not _c10d().is_initialized():
-        return
+    """In a stop two threads may call this. The second must not end the process while the first is at it."""
+    with agent.destroying:
+        if agent.backend and _c10d().is_initialized():
+            _destroy()
+
+
+def _destroy() -> None:
     # On a thread, to bound the wait: NCCL's destroy waits for peers and for captured graphs.
     try:
         in_background(_c10d().destroy_process_group).join(_DESTROY_SECONDS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -32,6 +33,7 @@ class Agent:
 
     def _reset(self) -> None:
         self.lock = threading.RLock()
+        self.destroying = threading.Lock()
         self.link: Link | None = None
         self._unavailable = False
         # The fields of `hello`; empty until the process has a role.
@@ -120,6 +122,9 @@ agent = Agent()
 
 def safely(function: Callable[..., T], *args: Any, **kwargs: Any) -> T | None:
     """Calls the agent's own code. A fault in it costs a warning, and never reaches the engine."""
+    # By now Python has frozen every other thread, and one of them may hold the agent's lock.
+    if sys.is_finalizing():
+        return None
     try:
         return function(*args, **kwargs)
     except Exception as error:

@@ -43,6 +43,7 @@ class _Stop:
         self.parked = threading.Event()
         self.released = threading.Event()
         self.left = False
+        self.had_threads = False
         self.finishing = False
 
 
@@ -77,12 +78,14 @@ def leave() -> None:
         return
     # A collective on another thread fails as the peers leave, which is no news.
     threading.excepthook = lambda details: None
+    _stop.had_threads = _has_working_threads()
     _stop.released.set()
     while threading.main_thread().is_alive() and not _stop.finishing:
         time.sleep(0.05)
     time.sleep(_THREADS_SECONDS)
     # Python waits for threads that know nothing of the stop before it runs any exit handler.
     if not _stop.finishing and any(not t.daemon and t.is_alive() for t in threading.enumerate()):
+        _stop.had_threads = True
         groups.destroy_at_exit()
         flush_files()
         os._exit(0)
@@ -93,16 +96,18 @@ def has_left() -> bool:
 
 
 def needs_hard_exit() -> bool:
-    """A thread that is still inside torch when the interpreter ends aborts the process."""
+    """A thread inside torch as the interpreter ends aborts the process, as can a collective that it left."""
     _stop.finishing = True
-    if not (_stop.left and agent.identity):
-        return False
+    return bool(_stop.left and agent.identity) and (_stop.had_threads or _has_working_threads())
+
+
+def _has_working_threads() -> bool:
     frames = sys._current_frames()
     return any(
         os.path.basename(frames[thread.ident].f_code.co_filename) not in _WAITING_FILES
         for thread in threading.enumerate()
         if thread.ident in frames
-        and thread is not threading.current_thread()
+        and thread is not threading.main_thread()
         and not thread.name.startswith("supervise-")
     )
 

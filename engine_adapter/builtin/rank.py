@@ -17,6 +17,7 @@ import torch.distributed as dist
 import transformers
 import zmq
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils import disable_progress_bars
 
 from .. import identify, phase, progress, ready, step
 from .launch import rank_address
@@ -56,6 +57,7 @@ def _download(model: str) -> str:
         return model
     if model.startswith(("/", ".", "~")):
         raise FileNotFoundError(f"The model folder {model} does not exist")
+    disable_progress_bars()  # The supervisor shows the progress, and the ranks' bars would garble its log.
     return str(snapshot_download(model, allow_patterns=_MODEL_FILES, ignore_patterns="*/*"))
 
 

@@ -24,6 +24,7 @@ _core_loop = around(before=core.serving, failed=core.failed)
 _worker_created = around(failed=core.failed, after=lambda call: worker.created(version(), call))
 _capture = around(phase=worker.capture_phase)
 _fatal = around(failed=core.failed)
+_output = worker.finishing_step
 _shutdown = around(phase=stopping.shutdown_phase)
 
 HOOKS = (
@@ -75,9 +76,11 @@ HOOKS = (
     Hook("vllm.compilation.backends", "VllmBackend.__call__", around(phase="compile")),
     Hook(_OLD_RUNNER, "GPUModelRunner.capture_model", _capture, before=(0, 33)),
     Hook("vllm.v1.worker.gpu.model_runner", "GPUModelRunner.capture_model", _capture, since=(0, 20)),
-    # With asynchronous scheduling, a GPU's error surfaces when the output is collected.
-    Hook(_OLD_RUNNER, "AsyncGPUModelRunnerOutput.get_output", _fatal, since=(0, 20), before=(0, 33)),
-    Hook("vllm.v1.worker.gpu.async_utils", "AsyncOutput.get_output", _fatal, since=(0, 20)),
+    # With asynchronous scheduling, a GPU's error or hang surfaces when the output is collected.
+    Hook(_OLD_RUNNER, "AsyncGPUModelRunnerOutput.get_output", _output, since=(0, 20), before=(0, 33)),
+    Hook(_OLD_RUNNER, "AsyncGPUPoolingModelRunnerOutput.get_output", _output, since=(0, 20), before=(0, 33)),
+    Hook("vllm.v1.worker.gpu.async_utils", "AsyncOutput.get_output", _output, since=(0, 20)),
+    Hook("vllm.v1.worker.gpu.async_utils", "AsyncPoolingOutput.get_output", _output, since=(0, 20)),
     # Stopping
     Hook("uvicorn.server", "Server.shutdown", around(before=stopping.server_stopping)),
     Hook(_ASYNC_LLM, "AsyncLLM.shutdown", around(before=stopping.engine_stopping)),
@@ -100,6 +103,13 @@ HOOKS = (
         "vllm.distributed.device_communicators.pynccl",
         "PyNcclCommunicator.__init__",
         around(after=stopping.communicator_created),
+    ),
+    # A communicator for transferring weights is built without __init__.
+    Hook(
+        "vllm.distributed.device_communicators.pynccl",
+        "PyNcclCommunicator._init_comm",
+        around(after=stopping.communicator_created),
+        since=(0, 35),
     ),
 )
 

@@ -25,6 +25,10 @@ def starting(call: Call) -> None:
 def created(version: Version, call: Call) -> None:
     """Hooks the class that was chosen, so that any platform's worker and any plug-in's changes are seen."""
     worker = call.args[0].worker
+    if not hasattr(worker, "compile_or_warm_up_model"):
+        # Such a worker would never report `ready`. The hooks for torch introduce it as a plain rank.
+        agent.warn("this is vLLM's V0 engine, for which only torch's phases are reported")
+        return
     if type(worker) not in _hooked_classes:
         _hooked_classes.add(type(worker))
         for hook in METHODS:
@@ -77,6 +81,9 @@ def _stepping(counts: bool, execute: Function) -> Function:
     return step
 
 
+finishing_step = functools.partial(_stepping, False)
+
+
 def capture_phase(call: Call) -> str | None:
     runner = call.args[0]
     mode = getattr(runner.vllm_config.compilation_config, "cudagraph_mode", None)
@@ -112,11 +119,12 @@ def _start_up(method: str, phase: str | None = None, **more: Any) -> Hook:
 METHODS = (
     _start_up("init_device", "distributed_init", returned=lambda call: report_gpu()),
     _start_up("load_model", "load"),
-    _start_up("get_kv_cache_spec"),
+    _start_up("get_kv_cache_spec")._replace(before=(0, 33)),
+    _start_up("get_kv_cache_layer_configs")._replace(since=(0, 35)),
     _start_up("determine_available_memory", "profile"),
     _start_up("initialize_from_config"),
     _start_up("compile_or_warm_up_model", "warmup", after=_warmed_up),
     Hook(_WORKER, "Worker.execute_model", functools.partial(_stepping, True)),
-    Hook(_WORKER, "Worker.sample_tokens", functools.partial(_stepping, False), since=(0, 20)),
+    Hook(_WORKER, "Worker.sample_tokens", finishing_step, since=(0, 20)),
     Hook(_WORKER, "Worker.execute_dummy_batch", around(failed=failed)),
 )

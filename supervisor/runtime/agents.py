@@ -148,6 +148,9 @@ class AgentLink:
                 if signal_name(sent.signal) not in HARMLESS_SIGNALS:
                     tree.check()
                     tree.note_signal(pid, sent.target, signal_name(sent.signal))
+                # The sender holds its signal back until it has this.
+                self._routes[pid] = route
+                self.send(pid, "ack", id=fields.get("id"))
             case kind:
                 self._handle_own_event(msgspec.convert(fields, EVENTS[kind]), fields, route)
 

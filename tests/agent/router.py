@@ -15,6 +15,12 @@ import zmq
 from engine_adapter import protocol
 from engine_adapter.environment import agent_environment
 
+from ..harness import QUIET_ENVIRONMENT
+
+# The interpreter that plays the engine. It needs pyzmq, and nothing else of ours.
+PYTHON = os.environ.get("TEST_AGENT_PYTHON", sys.executable)
+AS_WORKER = {protocol.ROLE_VARIABLE: "worker"}
+
 
 class Router:
     def __init__(self, folder):
@@ -27,15 +33,19 @@ class Router:
         self._socket = self._context.socket(zmq.ROUTER)
         self._socket.bind(protocol.socket_address(str(folder)))
 
+    def hang_up(self):
+        self._context.destroy(linger=0)
+
     def close(self):
         for process in self.processes:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-        self._context.destroy(linger=0)
+        self.hang_up()
 
     def start(self, command, **variables):
-        env = agent_environment({**os.environ, **variables}, str(self.folder), os.getpid())
+        env = {**os.environ, **QUIET_ENVIRONMENT, "PYTHONUNBUFFERED": "1", **variables}
+        env = agent_environment(env, str(self.folder), os.getpid())
         log = self.folder / f"{len(self.processes)}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
@@ -47,19 +57,26 @@ class Router:
 
     def script(self, source, name=None):
         path = self.folder / (name or f"script{len(self.processes)}.py")
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(source))
         return str(path)
 
-    def python(self, source, python=sys.executable, **variables):
+    def python(self, source, python=PYTHON, **variables):
         return self.start([python, self.script(source)], **variables)
 
-    def run(self, source, **options):
-        return self.finish(self.python(source, **options))
+    def run(self, source, status=0, **options):
+        return self.finish(self.python(source, **options), status)
 
-    def finish(self, process, seconds=120):
-        self.until(lambda: process.poll() is not None, seconds)
+    def unsupervised(self, script):
+        """Runs a script with the SDK installed and no supervisor."""
+        env = {**os.environ, "PYTHONPATH": str(Path(protocol.__file__).parents[1])}
+        return subprocess.run([PYTHON, script], env=env, capture_output=True, text=True, timeout=120)
+
+    def finish(self, process, status=0):
+        self.until(lambda: process.poll() is not None)
         while self.receive(50):
             pass
+        assert process.returncode == status, process.output()
         return process
 
     def receive(self, milliseconds):
@@ -76,7 +93,9 @@ class Router:
         return True
 
     def send(self, pid, kind, **fields):
-        frame = json.dumps({"v": protocol.VERSION, "type": kind, **fields}).encode()
+        self.send_frame(pid, json.dumps({"v": protocol.VERSION, "type": kind, **fields}).encode())
+
+    def send_frame(self, pid, frame):
         self._socket.send_multipart([self._peers[pid], frame])
 
     def until(self, condition, seconds=120):

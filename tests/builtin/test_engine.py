@@ -1,70 +1,48 @@
-"""The engine's own behaviour, with no supervisor: real ranks on Gloo, and the `openai` client."""
+"""`supervise run --model`: real ranks on Gloo, and the `openai` client."""
 
 import contextlib
 import http.client
 import json
 import os
+import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import openai
 import psutil
 import pytest
 
-from engine_adapter.builtin.launch import commands
 from engine_supervisor.core.stack_groups import odd_one_out, waiting_in
 from engine_supervisor.runtime.stack_taker import rank_stack
-from probes.engine_http import Endpoint
 from probes.stacks import take_stacks
+
+from ..agent.hub import serve_hub
+from ..harness import Supervised, blamed, free_port, wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, on completions
 
 PATIENCE = 300
 PROMPTS = ["x", "Once upon a time", "long " * 70]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+ON_CPUS = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 
 
 class Engine:
     def __init__(self, stack, folder, model, size, **variables):
-        with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
-            self.port, master_port = one.getsockname()[1], two.getsockname()[1]
-        self.model, self.log = model, folder / "log"
-        env = {**os.environ, **variables, "WORLD_SIZE": str(size), "MASTER_PORT": str(master_port)}
-        env.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
-        env.update(OMP_NUM_THREADS="1", TORCH_LOGS="recompiles")
-        output = stack.enter_context(self.log.open("a"))
-
-        def start(command, **more):
-            child = subprocess.Popen(
-                command, env={**env, **more}, stdout=output, stderr=output, start_new_session=True
-            )
-            stack.callback(lambda: child.poll() is None and (os.killpg(child.pid, 9), child.wait()))
-            return child
-
-        rank, core = commands(model, self.port, compile=True)
-        self.core = start(core)
-        self.ranks = [start(rank, RANK=str(index), LOCAL_RANK=str(index)) for index in range(size)]
+        self.model, self.port = model, free_port()
+        options = ("--model", model, "--tp", size, "--engine-port", self.port)
+        self.run = Supervised(folder, *options, env={**ON_CPUS, **variables}, patience=PATIENCE)
+        stack.callback(lambda: print(self.run.output[-20_000:]))
+        stack.callback(self.run.close)
+        self.run.ready()
+        self.ranks = [self.run.find(f"Worker_TP{rank}", rank=rank) for rank in range(size)]
         self.client = stack.enter_context(
             openai.OpenAI(base_url=f"http://127.0.0.1:{self.port}/v1", api_key="none", max_retries=0)
         )
-        self.endpoint = Endpoint(f"http://127.0.0.1:{self.port}/health")
-
-        def answers():
-            assert all(each.poll() is None for each in [self.core, *self.ranks]), self.log.read_text()
-            return self.endpoint.answers(5).outcome == "ok"
-
-        wait_for(answers)
 
     def complete(self, prompt="Once upon a time", **options):
         options = {"temperature": 0, "max_tokens": 40, **options}
@@ -81,8 +59,12 @@ class Engine:
 
 @pytest.fixture(scope="module")
 def engine(tiny_model, tmp_path_factory):
+    """Two compiled ranks, which download the model."""
+    folder = tmp_path_factory.mktemp("engine")
+    files = {path.name: path.read_bytes() for path in Path(tiny_model).iterdir()}
     with contextlib.ExitStack() as stack:
-        yield Engine(stack, tmp_path_factory.mktemp("engine"), tiny_model, 2)
+        hub = stack.enter_context(serve_hub(files, folder / "hub"))
+        yield Engine(stack, folder, "org/model", 2, TORCH_LOGS="recompiles", **hub.variables)
 
 
 @pytest.fixture(scope="module")
@@ -91,28 +73,47 @@ def lone_engine(tiny_model, tmp_path_factory):
         yield Engine(stack, tmp_path_factory.mktemp("engine"), tiny_model, 1, CXX="/no/compiler")
 
 
+def progress_in(rank, phase):
+    return [span["progress"] for span in rank["phases"] if span["name"] == phase]
+
+
+@needs_compiler
+def test_start_up_goes_through_real_phases_with_progress(engine, lone_engine, tiny_model):
+    # Each file is fetched by the rank that gets its lock.
+    downloads = [progress for rank in engine.ranks for progress in progress_in(rank, "download")]
+    assert {progress["unit"] for progress in downloads} == {"bytes"}
+    size = sum(path.stat().st_size for path in Path(tiny_model).iterdir())
+    assert sum(progress["done"] for progress in downloads) == size
+    for rank in engine.ranks:
+        names = [span["name"] for span in rank["phases"] if span["name"] != "download"]
+        assert names == ["import", "config", "distributed_init", "load", "warmup", "compile"]
+        assert progress_in(rank, "load") == [{"done": 12, "total": 12, "unit": "tensors"}]
+        assert progress_in(rank, "compile") == [{"done": 1, "total": None, "unit": "graphs"}]
+    assert engine.run.status()["warnings"] == []
+    assert not {"download", "compile"} & {span["name"] for span in lone_engine.ranks[0]["phases"]}
+
+
 def test_greedy_text_is_the_same_sharded_and_compiled_as_whole_and_eager(engine, lone_engine):
     texts = [engine.text(prompt) for prompt in PROMPTS]
     assert texts == [lone_engine.text(prompt) for prompt in PROMPTS]
     assert len(set(texts)) == len(PROMPTS)
-    assert "Running uncompiled: there is no C++ compiler" in lone_engine.log.read_text()
+    assert "Running uncompiled: there is no C++ compiler" in lone_engine.run.output
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+@needs_compiler
 def test_requests_cause_no_recompile(engine):
     for prompt in PROMPTS:
         engine.complete(prompt)
     for rank in engine.ranks:
-        assert any("torchinductor" in mapped.path for mapped in psutil.Process(rank.pid).memory_maps())
-    assert "Recompiling" not in engine.log.read_text()
+        assert any("torchinductor" in mapped.path for mapped in psutil.Process(rank["pid"]).memory_maps())
+    assert "Recompiling" not in engine.run.output
 
 
-def test_models_usage_and_the_probe(engine):
+def test_models_and_usage(engine):
     assert [model.id for model in engine.client.models.list()] == [engine.model]
     completion = engine.complete("abc", max_tokens=5)
     assert (completion.usage.prompt_tokens, completion.usage.completion_tokens) == (3, 5)
     assert completion.choices[0].finish_reason == "length"
-    assert engine.endpoint.generate(PATIENCE).outcome == "ok"
 
 
 def test_the_context_can_be_filled(engine):
@@ -177,7 +178,7 @@ def test_every_bad_request_gets_a_400_and_harms_no_rank(engine):
             assert response.status == 400, str(request)[:200]
             assert json.load(response)["error"]["message"]
     assert engine.text() == before
-    assert "Traceback" not in engine.log.read_text()
+    assert "Traceback" not in engine.run.output
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -190,22 +191,22 @@ def test_clients_that_leave_harm_nothing(engine, stream):
             if stream:
                 assert connection.getresponse().read(5) == b"data:"
     assert engine.text() == before
-    assert "Traceback" not in engine.log.read_text()
+    assert "Traceback" not in engine.run.output
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="py-spy needs root to read a process that has no agent")
+@pytest.mark.skipif(os.geteuid() != 0, reason="py-spy needs root to read a process that is not its own")
 def test_stacks_show_idle_ranks_on_a_queue_and_the_peer_of_a_stopped_rank_in_a_collective(engine):
     def stacks():
-        return [rank_stack(take_stacks(rank.pid, timeout=PATIENCE), name="rank") for rank in engine.ranks]
+        return [rank_stack(take_stacks(rank["pid"], timeout=PATIENCE), name="rank") for rank in engine.ranks]
 
     wait_for(lambda: [(stack.state, waiting_in(stack)) for stack in stacks()] == [("S", "queue")] * 2)
-    engine.ranks[1].send_signal(signal.SIGSTOP)
+    os.kill(engine.ranks[1]["pid"], signal.SIGSTOP)
     with engine.send({"prompt": "abc"}) as connection:
         try:
             wait_for(lambda: waiting_in(stacks()[0]) == "collective")
-            assert odd_one_out(stacks()).pid == engine.ranks[1].pid
+            assert odd_one_out(stacks()).pid == engine.ranks[1]["pid"]
         finally:
-            engine.ranks[1].send_signal(signal.SIGCONT)
+            os.kill(engine.ranks[1]["pid"], signal.SIGCONT)
         assert connection.getresponse().status == 200
 
 
@@ -214,14 +215,26 @@ def test_the_core_imports_no_torch():
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 
-def test_the_core_exits_quietly_on_sigterm_with_a_request_in_flight(tiny_model, tmp_path):
-    with contextlib.ExitStack() as stack:
-        engine = Engine(stack, tmp_path, tiny_model, 1, CXX="/no/compiler")
-        engine.ranks[0].send_signal(signal.SIGSTOP)
-        with engine.send({"prompt": "x", "stream": True}) as connection:
-            response = connection.getresponse()
-            assert response.status == 200
-            before = engine.log.read_text()
-            engine.core.terminate()
-            assert engine.core.wait(PATIENCE) == 0
-        assert engine.log.read_text() == before
+# The last two tests end the engines that the others share.
+
+
+def test_a_requested_stop_finishes_the_request_releases_every_group_and_is_quiet(engine):
+    before = len(engine.run.output)
+    chunks = engine.complete("x", max_tokens=100, stream=True)
+    next(chunks)
+    verdict = engine.run.stop()
+    assert list(chunks)[-1].choices[0].finish_reason == "length"
+    assert verdict["cause"] == "no-failure"
+    assert (verdict["teardown"]["released"], verdict["teardown"]["killed"]) == ([0, 1], [])
+    assert not re.search("error|warn|traceback|terminate called|leak", engine.run.output[before:], re.I)
+
+
+def test_a_rank_that_dies_in_a_request_is_the_culprit_and_the_core_leaves_quietly(lone_engine):
+    os.kill(lone_engine.ranks[0]["pid"], signal.SIGSTOP)
+    with lone_engine.send({"prompt": "x", "stream": True}) as connection:
+        assert connection.getresponse().status == 200
+        os.kill(lone_engine.ranks[0]["pid"], signal.SIGKILL)
+        verdict = lone_engine.run.finish(75)
+    assert blamed(verdict) == ("killed", "Worker_TP0")
+    assert verdict["teardown"]["killed"] == []
+    assert "Traceback" not in lone_engine.run.output
