@@ -65,7 +65,7 @@ def _process_status(process: Process, state: State, now: float) -> ProcessStatus
 
 
 def _gaps(state: State, now: float) -> list[str]:
-    gaps = list(state.notices)
+    gaps = [*state.notices, *state.gpus.warnings()]
     overdue = state.ready_at is not None or now - (state.launched_at or now) > AGENT_OVERDUE
     if not state.rules.agent:
         gaps.append("--no-agent: supervised from outside, with no phases and no ranks' reports")

@@ -1,6 +1,8 @@
 """Before a launch: the back-off, what the last run left, and the preflight checks."""
 
 import asyncio
+import contextlib
+from typing import Any
 
 from ..core import events as e
 from ..core.signs import in_trouble
@@ -24,7 +26,7 @@ async def launch_if_fit(node: Node, delay: float) -> None:
     if await recorder.until(called_off, delay):
         return
     try:
-        await asyncio.gather(node.prepare(), _preflight(node))
+        await asyncio.gather(node.prepare(), _check_unless_stopped(node))
         if not called_off():
             log.info("launching", command=" ".join(state.start.command), attempt=state.start.attempt)
             await node.launch()
@@ -43,10 +45,23 @@ async def _clear_the_last_run(node: Node) -> None:
         node.refuse(f"The last run left {names}, which cannot be killed.")
 
 
+async def _check_unless_stopped(node: Node) -> None:
+    """A driver or a mount that hangs must not hold up a stop."""
+    state = node.recorder.state
+    checks = asyncio.gather(node.watch_gpus(), _preflight(node))
+    stopped = asyncio.create_task(node.recorder.until(lambda: state.stop or state.teardown))
+    either: list[asyncio.Future[Any]] = [checks, stopped]
+    try:
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        stopped.cancel()
+        checks.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await checks
+
+
 async def _preflight(node: Node) -> None:
     settings, plan = node.context.settings, node.context.plan
-    if settings.no_preflight:
-        return
     checks = await run_checks(
         plan.command,
         plan.engine,
@@ -54,6 +69,7 @@ async def _preflight(node: Node) -> None:
         settings.state_dir,
         local_ranks=plan.local_ranks,
         model=settings.model,
+        only_remembered=settings.no_preflight,
     )
     for check in checks:
         if check.finding:
