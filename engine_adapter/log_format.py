@@ -21,6 +21,7 @@ Meaning = Literal[
     "fatal_line",  # The line is itself a fatal error.
     "recovered",  # The line may name an error, but the engine goes on.
     "quote",  # The line holds users' text or settings, which prove nothing.
+    "prompt",  # The same, for every request: the rest of the line is not even searched.
 ]
 
 
@@ -36,7 +37,10 @@ class Marker:
 
 @dataclass(frozen=True)
 class Death:
-    """A line that says that a process ended. Groups: name, rank, pid, code (negative for a signal), signal."""
+    """A line that says that a process ended.
+
+    Groups: name, rank, pid, and one of code (negative for a signal), signal and status (as wait gives it).
+    """
 
     text: str
     pattern: str
@@ -65,3 +69,5 @@ class LogFormat:
     frame_phases: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Where the log gives the size of a tensor-parallel group, which turns PP1_TP0 into a global rank.
     tensor_parallel: str | None = None
+    # Where a worker gives its rank, for the time before its name does.
+    own_rank: str | None = None

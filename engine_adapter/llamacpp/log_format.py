@@ -4,7 +4,10 @@ from ..log_format import LogFormat, Marker
 
 FORMAT = LogFormat(
     engine="llama.cpp",
-    prefixes=(r"(?P<origin>\d{1,5}\.\d\d\.\d{3}\.\d{3}) (?:(?P<level>[DIWE]) )?",),
+    prefixes=(
+        r"(?P<origin>\d{1,5}\.\d\d\.\d{3}\.\d{3}) (?:(?P<level>[DIWE]) )?",
+        r"\[(?P<source>\d{4,5})\] ",  # The router puts each model's port before its lines.
+    ),
     markers=(
         Marker("log_server_r: request:", "answered", pattern=r"request: POST \S{1,200} \S{1,50} 200"),
         Marker("log_server_r:", "quote"),
@@ -12,9 +15,11 @@ FORMAT = LogFormat(
         Marker("send_error:", "quote"),
         Marker("build: ", "started", pattern=r"^build: \d{1,6} \("),
         Marker("ggml_cuda_init: found", "engine_started"),
-        Marker("loading model", "phase", "load", pattern=r"(?:main|load_model): loading model"),
+        Marker("loading model", "engine_started", "load", pattern=r"(?:main|load_model): loading model"),
         Marker("warming up the model", "phase", "warmup"),
         Marker("server is listening on", "ready"),
+        Marker("llama_server: listening on", "ready"),
+        Marker("all slots are idle", "answered"),
         Marker("prompt eval time", "generated"),
         Marker("cleaning up before exit", "closing"),
         Marker("exiting due to", "gave_up", pattern="exiting due to (?:model loading|HTTP server) error"),
@@ -23,6 +28,7 @@ FORMAT = LogFormat(
         Marker("error loading model:", "fatal_line"),
         Marker("failed to initialize the context:", "fatal_line"),
         Marker("GGML_ASSERT", "fatal_line", pattern=r"GGML_ASSERT(?:: |\(.{1,400}\) failed)"),
+        Marker(": fatal error", "fatal_line", pattern=r":\d{1,6}: fatal error$"),
         Marker("CUDA error: ", "fatal_line", pattern=r"^CUDA error: "),
         Marker("ROCm error: ", "fatal_line", pattern=r"^ROCm error: "),
     ),

@@ -8,9 +8,10 @@ FORMAT = LogFormat(
         r"\[(?P<origin>(?:\d{4}-)?\d\d-\d\d \d\d:\d\d:\d\d)(?:\.\d{1,6})?"
         r"(?: (?P<name>[A-Z_]{2,10}\d{1,4}(?: [A-Z_]{2,10}\d{1,4}){0,6}))?\](?: |$)",
     ),
+    prefixes=(r"\[(?P<name>[DPT]P\d{1,4}(?: [A-Z_]{2,10}\d{1,4}){0,6})\] ",),  # With the time cut out.
     markers=(
-        Marker("Receive: obj=", "quote"),
-        Marker("Finish: obj=", "quote"),
+        Marker("Receive: obj=", "prompt"),
+        Marker("Finish: obj=", "prompt"),
         Marker("server_args=ServerArgs", "started"),
         Marker("Init torch distributed begin", "phase", "distributed_init"),
         Marker("Load weight begin", "phase", "load"),
@@ -26,6 +27,7 @@ FORMAT = LogFormat(
         Marker("DataParallelController hit an exception", "fatal_next"),
         Marker("Ignore import error", "recovered"),
         Marker("Pyspy failed", "recovered"),
+        Marker("self.soft=True", "recovered"),
         Marker("Received sigquit from a child process", "gave_up"),
         Marker("SIGQUIT received", "gave_up"),
     ),
@@ -39,16 +41,18 @@ FORMAT = LogFormat(
         ),
         Death(
             "crashed with exit code",
-            r"Subprocess (?P<name>\w{1,40}) \(pid=(?P<pid>\d{1,9})\) crashed with exit code (?P<code>-?\d{1,3})",
+            r"Subprocess (?P<name>\w{1,40}) \(pid=(?P<pid>\d{1,9})\) "
+            r"crashed with exit code (?P<code>-?\d{1,3})",
         ),
         Death(
             "Child process unexpectedly failed",
-            r"failed with (?:an exit code |exitcode=)(?P<signal>\d{1,3})\. pid=(?P<pid>\d{1,9})",
+            r"failed with (?:an exit code |exitcode=)(?P<status>\d{1,5})\. pid=(?P<pid>\d{1,9})",
         ),
     ),
     roles={"TP": "worker", "DP": "worker", "PP": "worker", "ATTN": "worker", "Scheduler": "worker"},
     own_frames="/sglang/",
-    fatal_frames=("in run_scheduler_process",),
+    fatal_frames=("in run_scheduler_process", "in run_detokenizer_process"),
+    harmless_frames=("in handle_request", "in generate_request", "in _wait_one_response", "/function_call/"),
     frame_phases={
         "graph_capture": ("/cuda_graph_runner.py",),
         "profile": ("in init_memory_pool",),

@@ -24,6 +24,7 @@ class Sign(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ends: bool = False
     warns: bool = False
     frames: bool = False
+    under: str = ""
     # From the configuration, and so ahead of the built-in signs.
     custom: bool = False
 
@@ -63,7 +64,8 @@ class Catalogue:
         signs = [(sign.text, sign, cause) for cause in causes for sign in cause.signs]
         # A cause that others explain is a wrapper, so it yields to whatever it wraps.
         signs.sort(key=lambda entry: (not entry[1].custom, bool(entry[2].explained_by)))
-        self._signs = [entry for entry in signs if not entry[1].frames]
+        self._signs = [entry for entry in signs if not (entry[1].frames or entry[1].under)]
+        self._placed_signs = [entry for entry in signs if entry[1].under]
         self._frame_signs = [entry for entry in signs if entry[1].frames]
 
     def match(self, error: str, traceback: str = "") -> Match | None:
@@ -78,6 +80,9 @@ class Catalogue:
                 best = found
         if best is None:
             return self._match_frames(error, traceback)
+        for _, sign, cause in self._placed_signs:
+            if sign.is_in(best.line) and sign.under in _innermost(traceback):
+                return Match(cause.name, "likely" if sign.likely else "certain", {}, best.line, sign)
         if best.confidence == "certain" and self._was_handled(best, messages, traceback):
             return Match(best.cause, "likely", best.facts, best.line, best.sign)
         return best
@@ -90,6 +95,10 @@ class Catalogue:
         """Whether this error only says that something else failed first."""
         text = gist(error[:_MAX_MESSAGE])
         return any(sign.text in text and sign.is_in(text) for sign in self.consequences)
+
+    def proves_failure(self, error: str) -> bool:
+        """Whether this consequence, even in one request, shows that the engine has died."""
+        return any(sign.ends and sign.is_in(gist(error[:_MAX_MESSAGE])) for sign in self.consequences)
 
     def explains(self, cause: str, symptom: str) -> bool:
         """Whether `symptom` is one of the ways in which `cause` shows."""
@@ -151,7 +160,7 @@ class Catalogue:
         first_line = message.partition("\n")[0]
         if leads_on(first_line):
             return self._best(hits, message)
-        # Further down come advice and, in a log, other processes' output: they may only sharpen the first line.
+        # Further down come advice and other processes' output, which may only sharpen the first line.
         named = {cause.name for sign, cause in hits if sign.text in first_line}
         trusted = [
             (sign, cause)
@@ -164,8 +173,7 @@ class Catalogue:
         return found
 
     def _match_frames(self, error: str, traceback: str) -> Match | None:
-        frames = [line for line in traceback.splitlines() if line.lstrip().startswith('File "')]
-        innermost = "\n".join(frames[-4:])
+        innermost = _innermost(traceback)
         for _, sign, cause in self._frame_signs:
             if sign.is_in(innermost):
                 return Match(cause.name, "likely", {}, gist(error), sign)
@@ -176,6 +184,10 @@ class Catalogue:
         if "During handling of the above exception" not in traceback or self.is_consequence(messages[-1]):
             return False
         return self._match_message(messages[-1][:_MAX_MESSAGE]) is None
+
+
+def _innermost(traceback: str) -> str:
+    return "\n".join([line for line in traceback.splitlines() if line.lstrip().startswith('File "')][-4:])
 
 
 def _engine_chose_port(facts: Mapping[str, str]) -> bool:

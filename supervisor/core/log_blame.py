@@ -36,6 +36,7 @@ class _Inquiry:
 
         self.run = run
         self.catalogue = catalogue
+        self.since = since
         seen = [s for s in run.sightings.values() if not s.outlived and counts(s.order, s.event)]
         self.seen = sorted(seen, key=lambda sighting: sighting.order)
         self.origins = [s for s in self.seen if not s.event.consequence and not s.passed]
@@ -43,7 +44,7 @@ class _Inquiry:
 
     def finding(self) -> Finding | None:
         found = self._hardware() or self._fatal() or self._violent_death() or self._relayed()
-        found = found or self._logged() or self._warned() or self._plain_exit()
+        found = found or self._logged() or self._warned() or self._unfinished() or self._plain_exit()
         if found is None or (found.cause == "stopped-externally" and self.run.ready):
             return None
         found = self._look_behind(found)
@@ -65,28 +66,58 @@ class _Inquiry:
 
     def _fatal(self) -> Finding | None:
         grave = self._with_standing("fatal", "uncaught")
+        if (
+            grave
+            and grave[0].event.cause in _SURVIVORS_CAUSES
+            and (death := self._violent_death(grave[0].order))
+        ):
+            return death
+        grave = [sighting for sighting in grave if not self._survived_another(sighting)]
         if not grave:
             return None
         first = grave[0]
         event = first.event
-        if event.cause in _SURVIVORS_CAUSES and (death := self._violent_death(before=first.order)):
-            return death
         failed_before = self.run.failing_since is not None and self.run.failing_since < first.order
         if event.cause == "stopped-externally" and (failed_before or self._with_standing("logged")[:1]):
-            return None if failed_before else self._from(first, sure=False)
+            # A server that is told to stop ends its children first, and prints its own traceback last.
+            return None if failed_before and event.confidence != "certain" else self._from(first, sure=False)
         rivals = [s for s in grave[1:] if s.event.cause not in (*_SURVIVORS_CAUSES, event.cause)]
-        if event.cause is None:
-            # A vague error often sits beside a telling one in the same process.
-            earlier = [s for s in self._with_standing("logged") if s.event.cause and s.order < first.order]
-            for other in (*reversed(earlier), *rivals):
-                if _may_be_one_process(event.process, other.event.process):
-                    return _also(self._from(other, sure=False), event)
-        went_on = event.standing == "uncaught" and self.run.answers_since_error and not self.run.failing_since
+        if telling := self._telling_neighbour(first, rivals):
+            return _also(self._from(telling, sure=False), event)
+        went_on = not event.final and self.run.answers_since_error and not self.run.failing_since
         # After a death, a vague error is more often an effect than the cause.
         knock_on = failed_before and event.cause in _SURVIVORS_CAUSES and event.cause != "hang"
-        in_doubt = bool(rivals) and (event.cause in _SURVIVORS_CAUSES or event.standing == "uncaught")
-        found = self._from(first, sure=not (went_on or knock_on or in_doubt))
+        weak = event.cause in _SURVIVORS_CAUSES or event.standing == "uncaught" or not event.where
+        # A timeout in start-up may have cut short what was only slow.
+        early = event.cause == "hang" and self.run.phase is not None and not self.run.ready
+        found = self._from(first, sure=not (went_on or knock_on or early or (weak and rivals)))
         return _also(found, rivals[0].event) if rivals else found
+
+    def _survived_another(self, sighting: Sighting) -> bool:
+        """Whether this is only what a process makes of another worker's death."""
+        event = sighting.event
+        if (
+            event.process is None
+            or event.cause not in _SURVIVORS_CAUSES
+            or event.cause == "stopped-externally"
+        ):
+            return False
+        dead = {d.process.rank for order, d in self.deaths if order < sighting.order} - {None}
+        unwinding = any(s.event.consequence and s.order < sighting.order for s in self.seen)
+        return bool(dead) and event.process.rank not in dead and (event.cause is not None or unwinding)
+
+    def _telling_neighbour(self, first: Sighting, rivals: list[Sighting]) -> Sighting | None:
+        """A vague error often sits beside a telling one, and a crash after an allocation that failed."""
+        earlier = [
+            s for s in reversed(self._with_standing("logged")) if s.event.cause and s.order < first.order
+        ]
+        if first.event.cause is None:
+            others = [*earlier, *rivals]
+        elif first.event.cause == "segfault":
+            others = [s for s in earlier if s.event.cause in ("gpu-oom", "host-oom")]
+        else:
+            return None
+        return next((s for s in others if _may_be_one_process(first.event.process, s.event.process)), None)
 
     def _violent_death(self, before: int | None = None) -> Finding | None:
         for order, death in self.deaths:
@@ -136,22 +167,29 @@ class _Inquiry:
         if failing_since is not None:
             # What is merely logged after a failure is its aftermath, unless it has a cause of its own.
             logged = [s for s in logged if s.order < failing_since or s.event.cause]
+        elif self.run.ready:
+            # A front end logs each request that fails.
+            logged = [s for s in logged if s.event.cause or _role(s.event) != "frontend"]
         known = [sighting for sighting in logged if sighting.event.cause]
         if not logged:
             return None
         chosen = (known or logged)[0]
-        alone = len({sighting.event.cause for sighting in logged if sighting.event.cause or not known}) == 1
-        ended_start_up = not self.run.ready and failing_since is not None and chosen.order < failing_since
         # Of a line and a traceback that say the same, the traceback says more.
         fuller = (s for s in known if s.event.cause == chosen.event.cause and s.event.traceback)
-        chosen = next(fuller, chosen)
-        return self._from(chosen, sure=ended_start_up and alone and "threading.py" not in _frames(chosen))
+        # Never certain: the engine may have got over it, and then been killed without a word.
+        return self._from(next(fuller, chosen), sure=False)
 
     def _warned(self) -> Finding | None:
         warned = self._with_standing("warned")
         if not warned or self.run.ready:
             return None
         return self._from(warned[-1], sure=False)
+
+    def _unfinished(self) -> Finding | None:
+        event = self.run.unfinished
+        if event is None or event.standing == "harmless" or (self.since is not None and event.t < self.since):
+            return None
+        return self._from(Sighting(event, 0), sure=False)
 
     def _plain_exit(self) -> Finding | None:
         """Only the first sign of failure can be the exit that began it."""
@@ -187,6 +225,7 @@ class _Inquiry:
     def _from(self, sighting: Sighting, *, sure: bool) -> Finding:
         event = sighting.event
         sure = sure and (event.cause is None or event.confidence == "certain")
+        own_port = event.cause == "port-in-use" and _role(event) in ("core", "worker")
         return Finding(
             cause=event.cause or "exception",
             confidence="certain" if sure else "likely",
@@ -196,7 +235,7 @@ class _Inquiry:
             where=event.where,
             traceback=event.traceback,
             evidence=self._others_alike(event),
-            facts=event.facts,
+            facts={**event.facts, "port_chosen_by": "engine"} if own_port else event.facts,
         )
 
     def _first_to_die(self, sighting: Sighting) -> Culprit | None:
@@ -221,16 +260,16 @@ class _Inquiry:
         return "serving" if self.run.ready else (event and event.phase) or self.run.phase
 
 
-def _frames(sighting: Sighting) -> str:
-    return sighting.event.traceback or ""
+def _role(event: ErrorLogged) -> str | None:
+    return event.process.role if event.process else None
 
 
 def _may_be_one_process(one: Culprit | None, other: Culprit | None) -> bool:
     if one is None or other is None:
         return True
-    return (
-        one.pid == other.pid if one.pid and other.pid else one.rank == other.rank and one.name == other.name
-    )
+    if one.pid and other.pid:
+        return one.pid == other.pid
+    return one.rank == other.rank and (one.name == other.name or not (one.name and other.name))
 
 
 def _also(finding: Finding, other: ErrorLogged) -> Finding:

@@ -39,6 +39,10 @@ class ErrorLogged(Event, frozen=True, kw_only=True):
     error: str
     standing: Standing
     revised: bool = False
+    # Read from a line that had not ended yet, so only a last resort.
+    unfinished: bool = False
+    # It reached the top of a process that the engine needs, so no later success undoes it.
+    final: bool = False
     process: Culprit | None = None
     consequence: bool = False
     cause: str | None = None

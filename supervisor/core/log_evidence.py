@@ -32,6 +32,8 @@ class LogEvidence:
         if self._begins_a_run(event):
             self._begin_run()
         match event:
+            case ErrorLogged(unfinished=True):
+                self._run.unfinished = event
             case ErrorLogged():
                 self._run.add_error(event, self._order)
                 if event.traceback:
@@ -56,6 +58,9 @@ class LogEvidence:
         for run in (self._run, *reversed(self._earlier)):
             found = blame(run, catalogue) or _failure_without_cause(run)
             if found:
+                if found.cause == "exception":
+                    # With nothing but a log to go by, it may be a symptom of what was never printed.
+                    found = replace(found, confidence="likely")
                 notes = [] if run is self._run else [Evidence("output", _since_then(self._run))]
                 return replace(found, evidence=[*found.evidence, *self.repeats(), *notes]), run.ready
         found = _no_failure_shown(self._run)
@@ -79,25 +84,34 @@ class LogEvidence:
     def _begins_a_run(self, event: LogEvent) -> bool:
         run = self._run
         if isinstance(event, ErrorLogged):
-            # A program dies once: a second death of the same one is its next run.
-            last = run.last_words
-            died_again = last is not None and event.program == last.program and event.key != last.key
-            # What the kernel or systemd says after the end is still about the run that ended.
-            after_end = run.ended and (event.traceback is not None or event.cause != "host-oom")
-            return after_end or (
-                died_again and not event.consequence and not (event.process and event.process.rank)
+            return not (event.consequence or event.revised or event.unfinished) and _is_of_the_next_run(
+                event, run
             )
         if not isinstance(event, MilestoneLogged):
             return False
         over = run.ended or run.closing or (run.last_words is not None and run.failing_since is not None)
         if event.milestone == "engine_started":
             return over or run.ready
-        return event.milestone == "started" or (event.milestone == "ready" and over)
+        return event.milestone == "started" or (event.milestone == "ready" and (over or run.doomed))
 
     def _begin_run(self) -> None:
         if _did_fail(self._run):
             self._earlier.append(self._run)
         self._run = Run()
+
+
+def _is_of_the_next_run(event: ErrorLogged, run: Run) -> bool:
+    """A run that fails early prints no banner."""
+    if run.ended:
+        # What the kernel or systemd says after the end is still about the run that ended.
+        return event.traceback is not None or event.cause != "host-oom"
+    at_launch = event.cause == "bad-cli-args" or event.phase == "import"
+    last = run.last_words
+    if last is None or (event.process and event.process.rank):
+        return at_launch and run.closing
+    # A program dies once.
+    died_again = at_launch or (event.program is not None and last.program in (None, event.program))
+    return died_again and event.key != last.key
 
 
 def _did_fail(run: Run) -> bool:

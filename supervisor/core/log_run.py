@@ -31,6 +31,7 @@ class Run:
     ended: bool = False
     # The main program's own last error.
     last_words: ErrorLogged | None = None
+    unfinished: ErrorLogged | None = None
     gave_up: MilestoneLogged | None = None
     waiting: MilestoneLogged | None = None
     waits: int = 0
@@ -39,6 +40,10 @@ class Run:
     stopped_at: int | None = None
     answers_since_error: int = 0
     _generations_since_error: int = 0
+
+    @property
+    def doomed(self) -> bool:
+        return any(sighting.event.final for sighting in self.sightings.values())
 
     def add_error(self, event: ErrorLogged, order: int) -> None:
         known = self.sightings.get(event.key)
@@ -50,8 +55,10 @@ class Run:
         if event.standing == "harmless" and not event.consequence:
             return
         self.answers_since_error = self._generations_since_error = 0
-        if event.program:
+        if event.program or event.cause == "bad-cli-args":
             self.last_words = event
+        if event.cause == "stopped-externally" and self.ready:
+            self._note_stop(order)
         if event.consequence and event.standing != "harmless":
             self._note_failure(order)
 
@@ -67,6 +74,8 @@ class Run:
             self._note_failure(order)
 
     def add_milestone(self, event: MilestoneLogged, order: int) -> None:
+        if event.milestone in ("phase", "ready", "generated"):
+            self.unfinished = None
         match event.milestone:
             case "phase" | "engine_started":
                 if not self.ready and (event.phase is None or event.phase != self.phase):
@@ -103,7 +112,7 @@ class Run:
         # With a fatal error and its consequences both printed, it is another replica that serves on.
         fatal = any(s.event.standing == "fatal" and not s.outlived for s in self.sightings.values())
         died = any(not death.whole_engine for _, death in self.deaths)
-        broken = died or (fatal and self.failing_since is not None)
+        broken = died or self.doomed or (fatal and self.failing_since is not None)
         for sighting in self.sightings.values():
             if sighting.event.standing != "fatal" or (fatal_too and not broken):
                 sighting.outlived = True

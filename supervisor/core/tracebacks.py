@@ -1,5 +1,6 @@
 """Takes a Python traceback apart."""
 
+import itertools
 import re
 
 CHAIN_SEPARATORS = (
@@ -42,5 +43,8 @@ def leads_on(first_line: str) -> bool:
 
 def gist(message: str) -> str:
     """The line or two of an exception that say what happened."""
-    first, *rest = [line.strip() for line in message.splitlines() if line.strip()] or [""]
-    return " ".join([first, *rest[:2]]) if leads_on(first) else first
+    first, _, rest = message.strip().partition("\n")
+    if not leads_on(first):
+        return first.strip()
+    paragraph = itertools.takewhile(bool, map(str.strip, rest.strip().splitlines()[:2]))
+    return " ".join([first.strip(), *paragraph])

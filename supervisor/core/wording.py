@@ -51,7 +51,8 @@ def describe(culprit: Culprit | None, gpu_index: str | None = None) -> str:
         "host": culprit.host if culprit.node else None,
     }
     known = ", ".join(f"{label} {value}" for label, value in details.items() if value is not None)
-    name = culprit.name or ("A process" if culprit.rank is None else f"Rank {culprit.rank}")
+    nameless = "The engine" if culprit.gpu and culprit.pid is None else "A process"
+    name = culprit.name or (nameless if culprit.rank is None else f"Rank {culprit.rank}")
     return f"{name} ({known})" if known else name
 
 
@@ -62,7 +63,7 @@ def _summary(finding: Finding, catalogue: Catalogue) -> str:
     clause, comma, rest = what.partition(", but ")
     words = (
         describe(finding.culprit, finding.facts.get("gpu_index")),
-        _as_likely(clause) if finding.confidence == "likely" else clause,
+        _as_likely(clause) if finding.confidence == "likely" and finding.cause != "exception" else clause,
         "" if during in what else during,
     )
     return " ".join(" ".join(words).split()) + comma + rest

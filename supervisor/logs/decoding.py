@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from ..errors import UsageError
 from .reader import BLOCK_BYTES
+from .trace import HEADER
 
 _GZIP = b"\x1f\x8b"
 _ARCHIVES = {b"PK\x03\x04": "zip", b"\xfd7zXZ": "xz", b"BZh9": "bzip2", b"\x28\xb5\x2f\xfd": "zstd"}
@@ -19,7 +20,9 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _CONTROL = bytes(byte for byte in range(32) if byte not in b"\a\b\t\n\v\f\r\x1b")
+_BLANK = b"\0\t\n\r "
 _SAMPLE_BYTES = 4096
+_REVERSED_BLOCKS = 64
 
 
 def text_blocks(stream: BinaryIO) -> Iterator[bytes]:
@@ -32,13 +35,25 @@ def text_blocks(stream: BinaryIO) -> Iterator[bytes]:
     if encoding := _wide_encoding(start):
         blocks = (text.encode() for text in codecs.iterdecode(blocks, encoding, errors="replace"))
     # A log that was truncated while it was being written begins with a hole of zero bytes.
-    start, blocks = _peek(itertools.dropwhile(lambda block: not block.strip(b"\0\t\n\r "), blocks))
-    start = start.strip(b"\0").removeprefix(codecs.BOM_UTF8)[:_SAMPLE_BYTES]
-    if not start.strip():
+    start, blocks = _peek(itertools.dropwhile(lambda block: not block.strip(_BLANK), blocks))
+    start = start.removeprefix(codecs.BOM_UTF8).strip(_BLANK)[:_SAMPLE_BYTES]
+    if not start:
         raise UsageError("The log is empty: there is nothing to explain.")
     if len(start.translate(None, _CONTROL)) < 0.95 * len(start):
         raise UsageError("The input is binary, not a text log.")
-    return (block.replace(b"\0", b"") for block in blocks)
+    return _oldest_first(block.replace(b"\0", b"") for block in blocks)
+
+
+def _oldest_first(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Log viewers export the newest line first. Such a log's tracebacks end with their header."""
+    start, blocks = _peek(blocks)
+    lines = [line.rstrip() for line in start.splitlines() if line.strip()]
+    is_frame = [False, *(b'", line ' in line for line in lines), False]
+    headers = [number for number, line in enumerate(lines, 1) if line.endswith(HEADER.encode())]
+    if not headers or not all(is_frame[at - 1] and not is_frame[at + 1] for at in headers):
+        return blocks
+    newest = b"".join(itertools.islice(blocks, _REVERSED_BLOCKS))
+    return iter([b"\n".join(reversed(newest.splitlines()))])
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

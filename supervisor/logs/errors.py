@@ -29,6 +29,8 @@ _FRAME_PHASES = [
 ]
 _HARMLESS_FRAMES = [text for form in FORMATS for text in form.harmless_frames]
 _FATAL_FRAMES = [text for form in FORMATS for text in form.fatal_frames]
+_PROGRAM_TOPS = ("in <module>", "in _run_module_as_main")
+_TOPS = (*_PROGRAM_TOPS, "in _bootstrap")
 _ERROR_LENGTH = 1000
 _TRACEBACK_LENGTH = 12_000
 
@@ -47,23 +49,22 @@ def error_from_trace(
 
     telling = [index for index in own if match and match.line in messages[index]]
     if not telling and len(own) < len(links):
-        # What was raised while a knock-on error was handled is knock-on too; a bare TimeoutError is just a wait.
+        # What was raised while handling a knock-on error is one too; a bare TimeoutError is just a wait.
         own = [index for index in own if 0 in own and (":" in messages[index] or "Assert" in messages[index])]
     index = (telling[:1] or own or [len(links) - 1])[-1]
     error = gist(messages[index])
     if match and match.line not in error and match.line in messages[index]:
         error = f"{error} … {match.line}"
 
-    program = _program(links[-1]) if trace.standing == "uncaught" else None
-    standing = trace.standing
-    if standing != "fatal" and not program and any(harmless in frames for harmless in _HARMLESS_FRAMES):
-        standing = "harmless"
-    if standing == "logged" and any(fatal in frames for fatal in _FATAL_FRAMES):
-        standing = "fatal"
+    program = _program(links[-1]) if trace.bare else None
+    standing = _standing(trace, frames, program)
+    if standing == "harmless" and catalogue.proves_failure(messages[-1]):
+        standing = "logged"
     engine = next((form.engine for form in reversed(FORMATS) if (form.own_frames or "\0") in frames), engine)
     return ErrorLogged(
         key=_key(process, trace.standing, links[0].message[0], trace.where(links[0])),
         revised=trace.reported,
+        final=standing == "fatal" and any(fatal in frames for fatal in _FATAL_FRAMES),
         error=error[:_ERROR_LENGTH],
         standing=standing,
         process=process,
@@ -92,6 +93,20 @@ def error_from_line(
     )
 
 
+def _standing(trace: Trace, frames: str, program: str | None) -> Standing:
+    if trace.standing == "fatal":
+        return "fatal"
+    if not program and any(harmless in frames for harmless in _HARMLESS_FRAMES):
+        return "harmless"
+    if trace.standing != "harmless" and any(fatal in frames for fatal in _FATAL_FRAMES):
+        return "fatal"
+    if not trace.bare:
+        return trace.standing
+    # A traceback begins at the frame that caught it, so one that ended its process begins at the very top.
+    tops = (link.frames[0] for link in trace.raised if link.frames)
+    return "uncaught" if trace.headless or any(top.endswith(_TOPS) for top in tops) else "logged"
+
+
 def _facts(match: Match | None, engine: str | None) -> dict[str, str]:
     if match is None:
         return {}
@@ -109,7 +124,7 @@ def _program(link: Link) -> str | None:
     if not frames or any("/multiprocessing/spawn.py" in frame for frame in frames[:3]):
         return None
     outermost = frames[0]
-    return outermost.split('"')[1] if outermost.endswith(("in <module>", "in _run_module_as_main")) else None
+    return outermost.split('"')[1] if outermost.endswith(_PROGRAM_TOPS) else None
 
 
 def _import_phase(error: str, program: str | None) -> str | None:

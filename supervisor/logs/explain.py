@@ -16,7 +16,7 @@ def explain_log(stream: BinaryIO, catalogue: Catalogue) -> Verdict:
     for block in text_blocks(stream):
         for event in reader.feed(block):
             evidence.apply(event)
-    for event in reader.flush():
+    for event in reader.finish():
         evidence.apply(event)
     finding, was_ready = evidence.conclusion(catalogue)
     return verdict_from(finding, catalogue, was_ready=was_ready, flags={})

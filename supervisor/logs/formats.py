@@ -1,4 +1,4 @@
-"""The log formats that we read: each engine's, and what Python, torch and log collectors add to any of them."""
+"""The log formats that we read: each engine's, and what Python, torch and log collectors add to any."""
 
 from engine_adapter.llamacpp.log_format import FORMAT as LLAMACPP
 from engine_adapter.log_format import Death, LogFormat, Marker
@@ -6,13 +6,14 @@ from engine_adapter.sglang.log_format import FORMAT as SGLANG
 from engine_adapter.vllm.log_format import FORMAT as VLLM
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
+_DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d[T ]|[A-Z][a-z]{2} \d{1,2}, \d{4} @ )"
 _LEVEL = r"(?P<level>DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL)"
 
 COMMON = LogFormat(
     engine=None,
     prefixes=(
-        # kubectl, docker, a container runtime's own files, journalctl -o short-iso
-        rf"\[?\d{{4}}[-/]\d\d[-/]\d\d[T ]{_CLOCK}(?:Z| ?[+-]\d\d:?\d\d)?\]?(?: std(?:out|err) [FP])?(?:[ \t]|$)",
+        # kubectl, docker, a container runtime's own files, journalctl -o short-iso, Kibana
+        rf"\[?{_DATE}{_CLOCK}(?:Z| ?[+-]\d\d:?\d\d)?\]?(?: std(?:out|err) [FP])?(?:[ \t]|$)",
         # journalctl and syslog: the time, then the host and the program
         rf"\S{{2,5}} [ \d]?\d {_CLOCK} ",
         r"(?:[\w.-]{1,64} )?(?:[\w@./-]{1,64}\[\d{1,9}\]|kernel):(?: |$)",
@@ -22,17 +23,22 @@ COMMON = LogFormat(
         r" {0,3}(?P<source>\d{1,4}):(?: |$)",  # srun --label
         r"\[(?:rank|default)(?P<rank>\d{1,5})\]: ?",  # torch, torchrun
         r"\[(?P<level>[IWEF])(?:\d{3,4} [\d:.]{8,20})? (?P<origin>[\w.]{1,60}:\d{1,6})\] ",  # torch's C++
-        rf"(?P<level>[IWEF])\d{{4}} {_CLOCK} {{1,6}}\d{{1,16}} (?P<origin>\S{{1,200}}:\d{{1,6}})\](?: |$)",  # glog
+        # glog
+        rf"(?P<level>[IWEF])\d{{4}} {_CLOCK} {{1,6}}\d{{1,16}} (?P<origin>\S{{1,200}}:\d{{1,6}})\](?: |$)",
         r"\((?:raylet|autoscaler|pid=)[^()]{0,60}\) ",  # Ray
         rf"{_LEVEL} (?P<origin>[\w.]{{1,60}}:\d{{1,6}}) -- ",
         # Python's logging, uvicorn
         rf"(?:- [\w.]{{1,80}} )?(?:- |\[)?{_LEVEL}(?:\] | - |:[\w.]{{1,80}}:|: {{1,8}}| )",
+        r"\[[\w/.-]{1,40}\]:(?: |$)",  # a launcher's tag
+        r">(?: |$)",  # a quotation in a message
+        r"\^C",
     ),
     markers=(
         Marker("Application startup complete", "ready"),
         Marker('" 200 OK', "answered", pattern='"POST '),
         Marker(" HTTP/1.1", "quote", pattern=r'^\S{1,60} - "[A-Z]{3,7} '),
         Marker("Application shutdown complete", "closing"),
+        Marker(" CANCELLED AT ", "stop_requested"),  # Slurm
         Marker("Process ", "fatal_next", pattern=r"^Process (?P<name>[\w:-]{1,60}):$"),
         Marker("Exception in ASGI application", "harmless_next"),
         Marker("Exception ignored", "harmless_next"),
@@ -41,6 +47,8 @@ COMMON = LogFormat(
         Marker("Exception in callback", "thread_next"),
         Marker("exception was never retrieved", "thread_next"),
         Marker("Fatal Python error:", "fatal_line"),
+        Marker("maybe TCPStore server has shut down too early", "gave_up"),
+        Marker("LLVM ERROR:", "fatal_line"),
         Marker("what():", "fatal_line"),
         Marker("watchdog thread terminated with exception", "fatal_line"),
         Marker("retrying", "recovered"),

@@ -1,7 +1,6 @@
 """Reads lines one at a time, keeping each process's traceback apart from the others', and makes events."""
 
 import re
-import signal
 from typing import cast, get_args
 
 from msgspec.structs import replace
@@ -9,9 +8,10 @@ from msgspec.structs import replace
 from engine_adapter.log_format import Marker
 
 from ..core.catalogue import Catalogue
-from ..core.log_events import DeathLogged, LogEvent, Milestone, MilestoneLogged, Standing
+from ..core.log_events import LogEvent, Milestone, MilestoneLogged, Standing
 from ..core.tracebacks import CHAIN_SEPARATORS, leads_on
 from ..core.verdict import Culprit
+from .deaths import death_in
 from .errors import error_from_line, error_from_trace
 from .formats import FORMATS
 from .lines import Line, identify, parse, unwrap_json
@@ -20,7 +20,7 @@ from .trace import HEADER, Trace, is_exception
 _Key = tuple[object, ...]
 
 _MARKERS = [(marker.text, marker, form.engine) for form in FORMATS for marker in form.markers]
-_DEATHS = [death for form in FORMATS for death in form.deaths]
+_OWN_RANKS = [re.compile(form.own_rank) for form in FORMATS if form.own_rank]
 _MILESTONES = get_args(Milestone)
 _ANNOUNCED: dict[str, Standing] = {
     "fatal_next": "fatal",
@@ -30,11 +30,14 @@ _ANNOUNCED: dict[str, Standing] = {
 _FRAME = re.compile(r'File "[^"]{1,500}", line \d{1,9}')
 _GROUP_MARGIN = re.compile(r" {0,12}[|+](?: |$)")
 _MASK_DIGITS = str.maketrans("123456789", "0" * 9)
-_SHELL_SIGNALS = {"Killed": 9, "Aborted": 6}
-_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
+# Source code, as a notebook lists it too, and users' text in quotes can name any error.
+_SOURCE_CODE = re.compile(r"""(?:-{1,5}> )?(?:\d{1,5} {1,80})?(?:raise |if |elif |assert |f?["'])""")
+_OPEN_QUOTE = re.compile(r"""[=:] ?(?:'[^']{0,500}|"[^"]{0,500})$""")
 _MOST_OPEN = 128
 # How many lines of other processes may come between two lines of a traceback.
 _PATIENCE = 400
+# Less once its exception is printed: most tracebacks end there, and until then every line is read closely.
+_PATIENCE_AFTER_MESSAGE = 80
 _TEXT_LENGTH = 500
 
 
@@ -45,7 +48,7 @@ class Interpreter:
         self._open: dict[_Key, Trace] = {}
         self._unreported: dict[Trace, None] = {}
         self._announced: dict[_Key, tuple[Standing, str | None, int]] = {}
-        self._headed: _Key | None = None
+        self._rank_by_pid: dict[str | None, str] = {}
         self._engine: str | None = None
         self._tensor_parallel: int | None = None
         self._count = 0
@@ -71,11 +74,15 @@ class Interpreter:
         for text in inner or (raw,):
             self._count += 1
             self._read(parse(text), has_cue)
-        if self._count % 32 == 0 or inner:
-            self._open = {key: t for key, t in self._open.items() if self._count - t.idle_since < _PATIENCE}
+        if self._count % 16 == 0 or inner:
+            self._open = {key: t for key, t in self._open.items() if self._may_go_on(t)}
+
+    def _may_go_on(self, trace: Trace) -> bool:
+        patience = _PATIENCE if trace.state == "frames" else _PATIENCE_AFTER_MESSAGE
+        return self._count - trace.idle_since < patience
 
     def _read(self, line: Line, has_cue: bool) -> None:
-        key = (line.speaker, line.origin if line.level else None)
+        key = line.record
         trace = self._open.get(key)
         if trace and trace.margin:
             head = line.text[: len(trace.margin)]
@@ -92,7 +99,7 @@ class Interpreter:
         if trace and trace.state == "frames" and self._within_frames(trace, text, indent):
             return
         marker = self._marker_in(text) if has_cue else None
-        if marker and marker[0].meaning == "quote":
+        if marker and marker[0].meaning in ("quote", "prompt"):
             return
         if marker:
             self._mark(line, text, *marker)
@@ -101,6 +108,8 @@ class Interpreter:
         elif has_cue and (frame := _FRAME.search(text, 0, 800)) and trace and trace.state == "frames":
             trace.margin = text[: frame.start()].rstrip().translate(_MASK_DIGITS)
             self._frame(key, trace, line, text[frame.start() :], 0)
+        elif trace and trace.state == "crash" and text.startswith("Current thread 0x"):
+            trace.show_crashed_thread()
         elif trace and text in CHAIN_SEPARATORS and trace.state == "message":
             trace.chain(text)
         elif not (trace and self._continues(key, trace, line, marker is not None)) and has_cue:
@@ -112,50 +121,57 @@ class Interpreter:
         if trace and trace.state == "message" and not trace.links[-1].message[0].startswith("ray."):
             trace = None  # Some other stack: only Ray puts frames in a message without a header.
         if trace is None:
-            trace = self._begin(key, line, self._standing_of(line))
+            trace = self._begin_traceback(key, line)
+            trace.headless = True
         trace.add_frame(text, indent)
+        trace.stamped = bool(line.origin)
         trace.idle_since = self._count
         if trace.state == "crash" and len(trace.links[0].outer) <= 1:
             self._unreported[trace] = None
 
     def _adopt_headed(self, key: _Key, line: Line) -> Trace | None:
         """Many loggers put their prefix on a traceback's first line only."""
-        trace = self._open.get(self._headed or ())
-        if trace is None or trace.has_frames or line.origin or line.speaker[2] not in (None, trace.first.pid):
+        if line.level:
             return None
-        self._open[key] = self._open.pop(self._headed or ())
-        return trace
+        for other, trace in reversed(self._open.items()):
+            if (
+                trace.state == "frames"
+                and not trace.has_frames
+                and line.speaker[2] in (None, trace.first.pid)
+            ):
+                self._open[key] = self._open.pop(other)
+                return trace
+        return None
 
     def _within_frames(self, trace: Trace, text: str, indent: int) -> bool:
         is_source = trace.has_frames and 0 < trace.indent < indent
         if not is_source and is_exception(text, after_frames=trace.has_frames):
             trace.add_message(text)
             self._unreported[trace] = None
-            self._note_death(text)
+            self._note_death(text, from_outside=False)
         elif not is_source and not text.startswith(("raise ", "assert ", '"', 'f"')):
             return False
         trace.idle_since = self._count
         return True
 
     def _header(self, key: _Key, trace: Trace | None, line: Line) -> None:
-        announced = line.speaker in self._announced
+        announced = key in self._announced
         if trace and trace.state == "message" and not announced and trace.links[-1].message[-1].endswith(":"):
             trace.chain(CHAIN_SEPARATORS[0])  # The message quotes a child's traceback.
         elif trace and trace.state == "frames" and not announced and not trace.has_frames:
             pass
         else:
-            trace = self._begin(key, line, self._standing_of(line))
+            trace = self._begin_traceback(key, line)
         trace.idle_since = self._count
-        self._headed = key
 
-    def _standing_of(self, line: Line) -> Standing:
-        standing, name, when = self._announced.pop(line.speaker, (None, None, 0))
+    def _begin_traceback(self, key: _Key, line: Line) -> Trace:
+        standing, name, when = self._announced.pop(key, (None, None, 0))
         if standing and self._count - when < _PATIENCE:
             line.name = line.name or name
-            return standing
-        if line.is_quiet:
-            return "harmless"
-        return "logged" if line.level or line.origin else "uncaught"
+            return self._begin(key, line, standing)
+        trace = self._begin(key, line, "harmless" if line.is_quiet else "logged")
+        trace.bare = not (line.is_quiet or line.level)
+        return trace
 
     def _begin(self, key: _Key, line: Line, standing: Standing) -> Trace:
         self._open.pop(key, None)
@@ -170,10 +186,10 @@ class Interpreter:
         if trace.state != "message":
             return False
         same_record = bool(line.level and line.origin)  # They are part of the key.
-        if not same_record and (line.level or line.origin or line.is_quiet):
+        if not same_record and (line.level or line.is_quiet or (line.origin and not trace.stamped)):
             return False
         match = self._catalogue.match_line(line.text)
-        ends = (match and match.sign and match.sign.ends) or self._death_in(line.text.strip())
+        ends = (match and match.sign and match.sign.ends) or death_in(line.text.strip(), line.is_from_outside)
         invited = leads_on(trace.links[-1].message[0]) and len(trace.links[-1].message) < 3
         if (is_marker or ends) and not invited:
             return False
@@ -199,12 +215,17 @@ class Interpreter:
         if marker.meaning in ("started", "engine_started"):
             sizes = (re.search(form.tensor_parallel, text) for form in FORMATS if form.tensor_parallel)
             self._tensor_parallel = next((int(size[1]) for size in sizes if size), self._tensor_parallel)
+        if marker.meaning == "started":
+            self._rank_by_pid.clear()
+        for pattern in _OWN_RANKS if line.pid and len(self._rank_by_pid) < _MOST_OPEN else ():
+            if rank := pattern.match(text):
+                self._rank_by_pid[line.pid] = rank[1]
         if marker.meaning in _ANNOUNCED:
             named = re.search(marker.pattern or "", text)
             if len(self._announced) >= _MOST_OPEN:
                 self._announced.clear()
             name = named.groupdict().get("name") if named else None
-            self._announced[line.speaker] = _ANNOUNCED[marker.meaning], name, self._count
+            self._announced[line.record] = _ANNOUNCED[marker.meaning], name, self._count
         elif marker.meaning in _MILESTONES:
             self._emit(
                 MilestoneLogged(
@@ -217,9 +238,11 @@ class Interpreter:
 
     def _lone_line(self, key: _Key, line: Line, text: str, marker: Marker | None) -> None:
         meaning = marker.meaning if marker else None
-        if self._note_death(text) or meaning not in (None, "fatal_line", "recovered"):
+        if self._note_death(text, from_outside=line.is_from_outside):
             return
-        quiet = line.is_quiet or meaning == "recovered"
+        if meaning not in (None, "fatal_line") or _SOURCE_CODE.match(text):
+            return
+        quiet = line.is_quiet
         if not quiet and is_exception(text, after_frames=False):
             # An exception whose frames were cut off, or never printed.
             trace = self._begin(key, line, "logged")
@@ -229,6 +252,8 @@ class Interpreter:
         match = self._catalogue.match_line(text)
         sign = match.sign if match else None
         standing: Standing
+        if sign and not meaning and _OPEN_QUOTE.search(text[: text.find(sign.text)][-_TEXT_LENGTH:]):
+            return
         if sign and sign.warns:
             standing = "warned"
         elif not quiet and (meaning == "fatal_line" or (sign and sign.ends)):
@@ -237,25 +262,21 @@ class Interpreter:
             standing = "harmless" if quiet else "logged"
         else:
             return
-        event = error_from_line(text, standing, match, identify(line, self._tensor_parallel), self._engine)
+        event = error_from_line(text, standing, match, self._identify(line), self._engine)
         self._emit(replace(event, consequence=self._catalogue.is_consequence(text)))
         if standing == "fatal" and (key not in self._open or self._open[key].state != "frames"):
             crash = self._begin(key, line, standing)
             crash.add_message(text)
             crash.state, crash.event = "crash", event
 
-    def _death_in(self, text: str) -> DeathLogged | None:
-        for death in _DEATHS:
-            if death.text in text and (found := re.search(death.pattern, text)):
-                groups = found.groupdict()
-                who = Line("", groups.get("name") or death.name, groups.get("pid"), groups.get("rank"))
-                code, signal_name = _status(groups.get("code"), groups.get("signal"), death.whole_engine)
-                process = replace(identify(who, None) or Culprit(), exit_code=code, signal=signal_name)
-                return DeathLogged(text=text[:_TEXT_LENGTH], process=process, whole_engine=death.whole_engine)
-        return None
+    def _identify(self, line: Line) -> Culprit | None:
+        process = identify(line, self._tensor_parallel)
+        if process and process.role == "worker" and process.rank is None and line.pid in self._rank_by_pid:
+            return replace(process, rank=int(self._rank_by_pid[line.pid]))
+        return process
 
-    def _note_death(self, text: str) -> bool:
-        death = self._death_in(text)
+    def _note_death(self, text: str, *, from_outside: bool) -> bool:
+        death = death_in(text, from_outside)
         if death:
             self._emit(death)
         return death is not None
@@ -270,19 +291,7 @@ class Interpreter:
                 where = trace.where(trace.links[0])
                 self._events.append(replace(trace.event, revised=True, where=where, traceback=trace.text()))
             else:
-                process = identify(trace.first, self._tensor_parallel)
+                process = self._identify(trace.first)
                 self._events.append(error_from_trace(trace, process, self._catalogue, self._engine))
             trace.reported = True
         self._unreported.clear()
-
-
-def _status(code: str | None, sent: str | None, from_shell: bool) -> tuple[int | None, str | None]:
-    """An exit code and a signal's name, from the ways in which parents print them."""
-    if sent:
-        number = _SHELL_SIGNALS.get(sent) or int(sent) % 128
-        return None, _SIGNAL_NAMES.get(number)
-    if code is None:
-        return None, None
-    status = int(code)
-    number = -status if status < 0 else status - 128 if from_shell else 0
-    return (None, _SIGNAL_NAMES[number]) if number in _SIGNAL_NAMES else (status, None)

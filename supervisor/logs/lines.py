@@ -12,6 +12,7 @@ _PREFIXES = _DISTINCT + [re.compile(pattern) for form in FORMATS for pattern in 
 _ROLES = [(start, role) for form in FORMATS for start, role in form.roles.items()]
 _MOST_PREFIXES = 10
 _PREFIX_REACH = 400
+_INDENTED = re.compile(r"[ \t]{1,16}(?=[\[\d]|[\w.-]{1,80}-\d {1,40}\||[A-Z][a-z]{2} [ \d]\d )")
 _PARALLEL_RANK = re.compile(r"(?<![A-Z])(DP|PP|TP)(\d{1,5})")
 _QUIET_TEXT = re.compile(r"NCCL (?:INFO|WARN)|Warning: |^[Ww]arning[: ]")
 _RAY_REPEAT = re.compile(r" ?\[repeated \d{1,9}x across cluster\].{0,400}$")
@@ -35,6 +36,16 @@ class Line:
         return self.source, self.host, self.pid or self.name or self.rank
 
     @property
+    def record(self) -> tuple[object, ...]:
+        """What the lines of one logging call have in common."""
+        return self.speaker, self.origin if self.level else None
+
+    @property
+    def is_from_outside(self) -> bool:
+        """Whether a shell or a service manager may have printed it."""
+        return not (self.level or self.pid or self.rank)
+
+    @property
     def is_quiet(self) -> bool:
         """Whether it was logged below the level ERROR."""
         if self.level:
@@ -44,9 +55,10 @@ class Line:
 
 def parse(raw: str) -> Line:
     line = Line(raw)
-    at = 0
+    # A paste may be indented as a whole. Without a prefix, the indentation is a traceback's.
+    at = found.end() if (found := _INDENTED.match(raw)) and _prefix_at(raw, found.end()) else 0
     for _ in range(_MOST_PREFIXES):
-        found = _prefix_at(raw, at) or (None if line.origin else _prefix_beyond(raw, at))
+        found = _prefix_at(raw, at) or (None if line.level and line.origin else _prefix_beyond(raw, at))
         if found is None:
             break
         at = found.end()
@@ -87,7 +99,9 @@ def unwrap_json(raw: str) -> list[str] | None:
     texts += [record[key] for key in _JSON_TRACEBACK_KEYS if isinstance(record.get(key), str)]
     level = str(record.get("levelname") or record.get("level") or "").upper()
     prefix = f"{level} " if level in ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL") else ""
-    return [prefix + line for text in texts for line in text.splitlines()] or None
+    # JSON can spell half a surrogate pair, which cannot be printed.
+    lines = "\n".join(texts).encode(errors="replace").decode().splitlines()
+    return [prefix + line for line in lines] or None
 
 
 def identify(line: Line, tensor_parallel: int | None) -> Culprit | None:
@@ -97,6 +111,8 @@ def identify(line: Line, tensor_parallel: int | None) -> Culprit | None:
     role = next((role for start, role in _ROLES if name.startswith(start)), None if name else "worker")
     ranks = {kind: int(number) for kind, number in _PARALLEL_RANK.findall(name)}
     rank = int(line.rank) if line.rank else _global_rank(ranks, tensor_parallel)
+    if tensor_parallel == 1 and rank == 0 and not name:
+        return None  # torch calls even a lone process rank 0.
     return Culprit(
         name=line.name,
         role=role,

@@ -9,6 +9,8 @@ import re
 from collections import Counter, deque
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from ..core.catalogue import Catalogue
 from ..core.log_events import ErrorLogged, ErrorRepeated, LogEvent, MilestoneLogged
 from .formats import FORMATS
@@ -32,6 +34,11 @@ _COLOURS = re.compile(
 # A paste often loses the escape character and keeps the rest.
 _BARE_COLOURS = re.compile(rb"\[(?:\d;)?\d{1,2}m")
 _COLOUR_STARTS = (b"\x1b", b"#033", b"\\u001", b"\\x1b", b"^[", b"\xe2\x90\x9b", b"\xef\xbb\xbf")
+# Copied from a terminal, a line can be padded to the window's width in place of being ended.
+_PADDING = b" " * 4
+_JOINED = re.compile(_PADDING + rb"(?=\(\w{1,60}(?: rank=\d{1,5})? pid=\d)")
+_TYPESET_FRAME = "File \u201c".encode()
+_QUOTES = {"\u2018": b"'", "\u2019": b"'", "\u201c": b'"', "\u201d": b'"'}
 _STRUCTURE = ("Traceback (most", '", line ', "Error: ", "Exception: ")
 
 
@@ -43,6 +50,13 @@ def _marker_shapes(*meanings: str) -> set[bytes]:
 _PULSES = _marker_shapes("answered", "generated")
 _STARTS = _marker_shapes("started")
 _DECISIVE = _marker_shapes("started", "fatal_next", "fatal_line", "gave_up")
+# Users' prompts make every line new to the sieve, and prove nothing.
+_QUOTED = {
+    m.text.encode(): re.compile(re.escape(m.text.encode()) + rb"[^\n]*")
+    for form in FORMATS
+    for m in form.markers
+    if m.meaning == "prompt"
+}
 
 
 @dataclass(slots=True)
@@ -56,7 +70,10 @@ class LogReader:
     def __init__(self, catalogue: Catalogue) -> None:
         signs = [sign for cause in catalogue.causes.values() for sign in cause.signs if not sign.frames]
         markers = [
-            m.text for form in FORMATS for m in form.markers if m.meaning not in ("quote", "recovered")
+            m.text
+            for form in FORMATS
+            for m in form.markers
+            if m.meaning not in ("quote", "prompt", "recovered")
         ]
         deaths = [death.text for form in FORMATS for death in form.deaths]
         self._sieve = Sieve(
@@ -65,7 +82,8 @@ class LogReader:
         )
         self._interpreter = Interpreter(catalogue)
         self._events: list[LogEvent] = []
-        self._partial = b""
+        self._catalogue = catalogue
+        self._partial = self._glimpsed = b""
         self._credit: float = _CREDIT
         self._credit_for_news: float = _CREDIT_FOR_NEWS
         self._held: deque[_Block] = deque()
@@ -88,10 +106,22 @@ class LogReader:
         return self._take_events()
 
     def flush(self) -> list[LogEvent]:
-        last, self._partial = self._partial, b""
-        self._take(last)
+        """All that can be told so far. More may be fed afterwards, even the rest of a line."""
         self._read_held()
-        return self._take_events()
+        return self._take_events() + self._glimpse()
+
+    def finish(self) -> list[LogEvent]:
+        return self.feed(b"\n") + self.flush()
+
+    def _glimpse(self) -> list[LogEvent]:
+        """A dying program may never end its last line. Half a line can mislead: take known causes only."""
+        if self._partial == self._glimpsed:
+            return []
+        self._glimpsed = self._partial
+        aside = Interpreter(self._catalogue)
+        aside.read(_plain(self._partial).decode(errors="replace"))
+        errors = [event for event in aside.take_events() if isinstance(event, ErrorLogged) and event.cause]
+        return [replace(error, key=f"{error.key}-", unfinished=True) for error in errors]
 
     def _take_events(self) -> list[LogEvent]:
         self._collect()
@@ -106,10 +136,10 @@ class LogReader:
 
     def _take(self, data: bytes) -> None:
         self.grant(len(data) / _BYTES_PER_CREDIT)
-        if any(start in data for start in _COLOUR_STARTS):
-            data = _COLOURS.sub(b"", data)
-        if b"[0m" in data or b";0m" in data:
-            data = _BARE_COLOURS.sub(b"", data)
+        data = _plain(data)
+        for start, quoted in _QUOTED.items():
+            if start in data:
+                data = quoted.sub(start, data)
         shapes = shape_of(data).split(b"\n")
         block = _Block(data, shapes, self._sieve.sift(shapes))
         self._held.append(block)
@@ -185,6 +215,22 @@ class LogReader:
         raw = _cut(raw)
         self._credit -= 1 + len(raw) // _LINE_BYTES
         self._interpreter.read(raw.decode(errors="replace"), has_cue=has_cue)
+
+
+def _plain(data: bytes) -> bytes:
+    """Without colours, and without what terminals and web pages make of spaces and quotes."""
+    if any(start[:1] in data and start in data for start in _COLOUR_STARTS):
+        data = _COLOURS.sub(b"", data)
+    if b"[0m" in data or b";0m" in data:
+        data = _BARE_COLOURS.sub(b"", data)
+    if _PADDING + b"(" in data:
+        data = _JOINED.sub(b"\n", data)
+    if data.isascii():
+        return data
+    if _TYPESET_FRAME in data:
+        for typeset, typed in _QUOTES.items():
+            data = data.replace(typeset.encode(), typed)
+    return data.replace("\xa0".encode(), b" ")
 
 
 def _cut(line: bytes) -> bytes:

@@ -16,6 +16,7 @@ _SECONDS_PER_EVENT = 6 * 3600
 # After this long a repeat is reported in full, since its time may make it the cause of a failure.
 _FRESH_AFTER = 10.0
 _COUNTED_ONE_BY_ONE = 32
+_SIGNS_OF_RECOVERY = 4
 _ERRORS_KEPT = 512
 _WITHHELD_KEPT = 16
 
@@ -30,7 +31,7 @@ class _Reported:
 
 
 class LogScanner:
-    """Feed it the stream in pieces of any size, and flush it once, at the end."""
+    """Feed it the stream in pieces of any size, and flush it whenever all its evidence is needed."""
 
     def __init__(self, catalogue: Catalogue, clock: Callable[[], float] = time.monotonic) -> None:
         self._reader = LogReader(catalogue)
@@ -47,15 +48,20 @@ class LogScanner:
         return self._thin(self._reader.feed(data))
 
     def flush(self) -> list[LogEvent]:
-        events = self._thin(self._reader.flush()) + self._release()
-        return events + [self._tell(key) for key, seen in self._reported.items() if seen.count > seen.told]
+        return self._thin(self._reader.flush()) + self._release() + self._untold()
+
+    def _untold(self) -> list[LogEvent]:
+        return [self._tell(key) for key, seen in self._reported.items() if seen.count > seen.told]
 
     def _thin(self, events: list[LogEvent]) -> list[LogEvent]:
         passed: list[LogEvent] = []
         for event in events:
             match event:
                 case ErrorLogged():
-                    passed += self._error(event)
+                    told = self._error(event)
+                    if event.standing != "harmless" and any(isinstance(one, ErrorLogged) for one in told):
+                        self._listen_for_recovery()
+                    passed += told
                 case ErrorRepeated():
                     passed += self._repeat(event.key, event.more)
                 case DeathLogged() if self._allow("death"):
@@ -64,6 +70,10 @@ class LogScanner:
                     last, self._last_milestone = self._last_milestone, (event.milestone, event.phase)
                     same_phase = event.milestone == "phase" and last == self._last_milestone
                     if not same_phase and self._allow(event.milestone):
+                        if event.milestone == "started":
+                            # A wrapper script has started the engine again: its errors are news.
+                            passed += self._untold()
+                            self._reported.clear()
                         passed.append(event)
         return passed
 
@@ -111,6 +121,12 @@ class LogScanner:
         events: list[LogEvent] = list(self._withheld)
         self._withheld.clear()
         return events
+
+    def _listen_for_recovery(self) -> None:
+        """Signs of serving soon use up their allowance, but only they show that an error was survived."""
+        for milestone in ("answered", "generated"):
+            left, when = self._allowances.get(milestone, (_ALLOWANCE, self._now))
+            self._allowances[milestone] = max(left, _SIGNS_OF_RECOVERY), when
 
     def _allow(self, sort: object) -> bool:
         left, when = self._allowances.get(sort, (_ALLOWANCE, self._now))

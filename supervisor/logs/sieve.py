@@ -16,7 +16,7 @@ def shape_of(text: bytes) -> bytes:
 
 
 class Sieve:
-    """A cue is literal text with a whole word in it; a fragment may lie anywhere, and costs a search of its own."""
+    """A cue is literal text with a whole word in it; a fragment may lie anywhere, at more cost."""
 
     def __init__(self, cues: Iterable[str], fragments: Iterable[str]) -> None:
         self._fragments = {shape_of(text.encode()) for text in fragments}

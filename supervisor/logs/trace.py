@@ -62,7 +62,13 @@ class Trace:
         self.indent = 0
         # What an unknown log collector put before the frames, with digits masked.
         self.margin = ""
+        # Even its frames have a time before them, so that is a collector's and begins no record.
+        self.stamped = False
         self.idle_since = 0
+        # Nothing says how it was printed.
+        self.bare = False
+        # Its header, and so perhaps its outer frames, are missing.
+        self.headless = False
         self.reported = False
         # A crash is reported by its first line; the frames that follow only add to that.
         self.event: ErrorLogged | None = None
@@ -94,6 +100,11 @@ class Trace:
             del self.links[_MOST_LINKS // 2]
         self.links.append(Link(separator))
         self.state = "frames"
+
+    def show_crashed_thread(self) -> None:
+        """The frames so far were other threads'."""
+        self.links[0].outer.clear()
+        self.links[0].inner.clear()
 
     def where(self, link: Link) -> str | None:
         # A crash lists its innermost frame first.

@@ -1,0 +1,44 @@
+"""Reads the lines that say that a process ended."""
+
+import re
+import signal
+
+from msgspec.structs import replace
+
+from ..core.log_events import DeathLogged
+from ..core.verdict import Culprit
+from .formats import FORMATS
+from .lines import Line, identify
+
+_DEATHS = [death for form in FORMATS for death in form.deaths]
+_SHELL_SIGNALS = {"Killed": 9, "Aborted": 6}
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
+_TEXT_LENGTH = 500
+
+
+def death_in(text: str, from_outside: bool) -> DeathLogged | None:
+    """An engine cannot report its own end: a "Killed" that it logs is some compiler's."""
+    for death in _DEATHS:
+        if death.text not in text or (death.whole_engine and not from_outside):
+            continue
+        if found := re.search(death.pattern, text):
+            groups = found.groupdict()
+            who = Line("", groups.get("name") or death.name, groups.get("pid"), groups.get("rank"))
+            code, signal_name = _status(groups, death.whole_engine)
+            process = replace(identify(who, None) or Culprit(), exit_code=code, signal=signal_name)
+            return DeathLogged(text=text[:_TEXT_LENGTH], process=process, whole_engine=death.whole_engine)
+    return None
+
+
+def _status(groups: dict[str, str | None], from_shell: bool) -> tuple[int | None, str | None]:
+    """An exit code and a signal's name, from the ways in which parents print them."""
+    if sent := groups.get("signal"):
+        return None, _SIGNAL_NAMES.get(_SHELL_SIGNALS.get(sent) or int(sent))
+    if waited := groups.get("status"):
+        exit_code, number = divmod(int(waited), 256)
+        return (None, _SIGNAL_NAMES.get(number % 128)) if number else (exit_code, None)
+    if (code := groups.get("code")) is None:
+        return None, None
+    status = int(code)
+    number = -status if status < 0 else status - 128 if from_shell else 0
+    return (None, _SIGNAL_NAMES[number]) if number in _SIGNAL_NAMES else (status, None)

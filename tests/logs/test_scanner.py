@@ -1,0 +1,97 @@
+"""The scanner of a live engine's output, which is fed in pieces and flushed at any moment."""
+
+import random
+import re
+
+import pytest
+
+from engine_supervisor.core.log_evidence import LogEvidence
+from engine_supervisor.logs import LogScanner
+
+from . import vllm_cases as v
+from .cases import LOGS
+from .test_inputs import rejections
+from .writing import CATALOGUE, explain, gist
+
+
+class Live:
+    def __init__(self):
+        self.scanner = LogScanner(CATALOGUE, clock=lambda: 0.0)
+        self.evidence = LogEvidence()
+        self.events = 0
+
+    def feed(self, data, *, flush=True):
+        events = self.scanner.feed(data.encode() if isinstance(data, str) else data)
+        for event in events + (self.scanner.flush() if flush else []):
+            self.evidence.apply(event)
+            self.events += 1
+
+    def finding(self):
+        return self.evidence.conclusion(CATALOGUE)[0]
+
+
+def wording(finding):
+    """Errors that differ only in their numbers are repeats, of which a scanner reports the first."""
+    return re.sub(r"\d", "", finding.error or "")
+
+
+@pytest.mark.parametrize(("seed", "longest"), [(0, 100), (1, 2000)])
+def test_pieces_and_flushes_change_no_verdict(seed, longest):
+    chance = random.Random(seed)
+    changed = {}
+    for name, log in LOGS.items():
+        live, data = Live(), log.encode() + b"\n"
+        while data:
+            size = chance.randint(1, longest)
+            live.feed(data[:size], flush=chance.random() < 0.5)
+            data = data[size:]
+        live.feed(b"")
+        got, whole = live.finding(), explain(log)
+        if (gist(got), wording(got)) != (gist(whole), wording(whole)):
+            changed[name] = gist(got), got.error, gist(whole)
+    assert changed == {}
+
+
+def test_half_a_wrapper_is_not_taken_for_an_error_of_its_own():
+    live = Live()
+    head, word, tail = (v.LOADING + v.GIVES_UP).partition("initialization")
+    live.feed(head)
+    assert live.evidence.finding(CATALOGUE) is None
+    live.feed(word + tail)
+    assert live.finding().cause == "unknown"
+
+
+def test_last_words_without_a_newline_are_read_once():
+    live = Live()
+    live.feed(v.LOADING + "llama_model_load: error loading model: unknown model architecture: 'x'")
+    assert live.finding().cause == "unsupported-model"
+    assert live.scanner.flush() == []
+
+
+def test_flushes_do_not_change_the_count_of_repeats():
+    live = Live()
+    for line in (v.BURIED + v.LATE_FUTURE * 84).splitlines(keepends=True):
+        live.feed(line)
+    assert [evidence.text for evidence in live.evidence.repeats()] == [
+        "Printed 100 times: RuntimeError: cannot schedule new futures after shutdown"
+    ]
+
+
+def test_a_flood_makes_few_events_and_hides_no_failure():
+    live = Live()
+    live.feed(v.SERVING + v.WORK * 5000 + rejections(1500), flush=False)
+    assert live.events < 200
+    live.feed(v.worker_fails(v.TP1, v.OOM) + v.CANCELLED)
+    assert gist(live.finding()) == ("gpu-oom", "certain", ("Worker_TP1", 1, 31))
+
+
+def test_an_error_is_outlived_even_after_a_long_run():
+    live = Live()
+    live.feed(v.SERVING)
+    for _ in range(200):
+        live.feed(v.WORK, flush=False)
+    live.feed(v.worker_fails(v.TP0, "ValueError: LoRA rank 64 is greater than 16"), flush=False)
+    for _ in range(3):
+        live.feed(v.WORK, flush=False)
+    live.feed(v.worker_died(1) + v.CANCELLED)
+    assert live.finding().cause == "unknown"
