@@ -128,9 +128,17 @@ class Supervised:
     def code(self, path="/health"):
         return request(self.port, path)[0]
 
+    def through_its_socket(self):
+        """For a supervisor whose health port is in another network namespace."""
+        self._read_status = lambda: self.command("status", "--json").stdout
+        return self
+
+    def _read_status(self):
+        return request(self.port, "/status")[1]
+
     def status(self):
-        code, text = request(self.port, "/status")
-        return json.loads(text) if code == 200 else {"state": None, "processes": [], "restarts": 0}
+        text = self._read_status()
+        return json.loads(text) if text else {"state": None, "processes": [], "restarts": 0}
 
     def command(self, *arguments):
         return cli(*arguments, "--state-dir", self.state_dir)

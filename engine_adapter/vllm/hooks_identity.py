@@ -14,7 +14,7 @@ def introduce_server(command: list[str]) -> None:
     """For the first process of `vllm serve`. Whether it is ready is for its HTTP port to say."""
     name = "Launcher" if "--headless" in command else "APIServer"
     introduce({"role": "frontend", "name": name, "engine": ENGINE})
-    variables = {key: value for key, value in os.environ.items() if key.startswith("VLLM_")}
+    variables = {key: value for key, value in os.environ.items() if key.startswith(("VLLM_", "CUDA_"))}
     agent.report("command", argv=command, env=variables, cwd=os.getcwd())
 
 

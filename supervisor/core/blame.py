@@ -10,7 +10,15 @@ from .process import Process
 from .signs import culprit_of, ended_by_parent, gpu_fault, has_failed
 from .stall_blame import stall_finding
 from .state import State
-from .suspects import SAME_MOMENT, Strength, Suspect, cut_off, rank_suspects
+from .suspects import (
+    REACTIVE_SIGNALS,
+    SAME_MOMENT,
+    SAME_MOMENT_ACROSS_NODES,
+    Strength,
+    Suspect,
+    cut_off,
+    rank_suspects,
+)
 from .verdict import Culprit, Evidence, Finding
 
 # How long before a process's end its cause may have been printed.
@@ -18,6 +26,7 @@ OUTPUT_REACH = 60.0
 OUTPUT_REACH_WITH_AGENT = 5.0
 # Whoever raises these was only waiting for somebody else.
 WAITERS_CAUSES = ("hang", "startup-timeout")
+ANSWERS_TO_A_LOST_PEER = (*WAITERS_CAUSES, "exception", "exited", "unknown", "nccl-error")
 # A stop that is sent to every process at once may reach the engine just before it reaches us.
 STOP_SPREAD = 0.5
 
@@ -41,8 +50,8 @@ def failure(state: State, catalogue: Catalogue, now: float) -> Finding | None:
     if state.stall and state.stall_declared_at is not None:
         if origin is None or origin.t > state.stall_declared_at:
             return stall_finding(state, state.stall, state.stall_declared_at)
-    elif state.lost_nodes and origin is None:
-        return _node_lost(min(state.lost_nodes.values(), key=lambda lost: lost.t), state)
+    elif (lost := _first_lost(state)) and not (origin and _stands_apart(origin, lost, state, catalogue)):
+        return _node_lost(lost, state)
     if failed:
         finding = _blame_a_process(suspects, state, catalogue, now)
         if finding.cause in WAITERS_CAUSES:
@@ -227,12 +236,28 @@ def _look_past_the_waiter(finding: Finding, state: State, now: float) -> Finding
     return replace(stalled, evidence=[*stalled.evidence, gave_up])
 
 
+def _first_lost(state: State) -> e.NodeLost | None:
+    # A follower that loses its leader in teardown has nobody left to tell it the cause.
+    uninformed = state.start.node != 0 and state.stop is None
+    lost = [each for each in state.lost_nodes.values() if each.t <= cut_off(state) or uninformed]
+    return min(lost, key=lambda each: each.t - each.seconds, default=None)
+
+
+def _stands_apart(origin: Suspect, lost: e.NodeLost, state: State, catalogue: Catalogue) -> bool:
+    """Whether a failure is something else than an answer to the node's loss."""
+    process = origin.process
+    if not lost.arrived or origin.t < lost.t - lost.seconds - SAME_MOMENT_ACROSS_NODES:
+        return True
+    if not process.error and process.ended and process.ended.signal in REACTIVE_SIGNALS:
+        return False
+    return finding_for(process, state, catalogue).cause not in ANSWERS_TO_A_LOST_PEER
+
+
 def _node_lost(lost: e.NodeLost, state: State) -> Finding:
-    host = state.hosts.get(lost.peer)
     return Finding(
         cause="node-lost",
         confidence="certain",
-        culprit=Culprit(name=f"Node {lost.peer}", node=lost.peer, host=host),
+        culprit=Culprit(name=f"Node {lost.peer}", node=lost.peer, host=lost.host),
         phase=engine_phase(state),
         what=f"went silent for {lost.seconds:.0f} s"
         if lost.arrived

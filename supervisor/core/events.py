@@ -300,6 +300,7 @@ class NodeSilent(Event, frozen=True, kw_only=True):
 
 class NodeLost(Event, frozen=True, kw_only=True):
     peer: int
+    host: str | None = None
     seconds: float
     arrived: bool = True
 

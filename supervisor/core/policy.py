@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from .state import State
 from .verdict import Verdict
 
-EXIT_HARDWARE, EXIT_TRANSIENT, EXIT_PERMANENT = 69, 75, 78
+EXIT_USAGE, EXIT_HARDWARE, EXIT_TRANSIENT, EXIT_PERMANENT = 2, 69, 75, 78
 HEALTHY_SPELL = 600.0
 MAX_DELAY = 60.0
 REPEATABLE_CAUSES = ("exception", "segfault", "exited")

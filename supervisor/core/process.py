@@ -51,6 +51,7 @@ class Process:
     stepped_at: float = 0.0
     computed_at: float | None = None
     stopped_since: float | None = None
+    stopped_for: float = 0.0
 
     error: e.Raised | None = None
     signalled: e.Signalled | None = None

@@ -70,6 +70,8 @@ def run_state(state: State) -> tuple[RunState, str | None]:
         return "restarting", concluded.verdict.summary
     if state.teardown:
         return "stopping", "the engine is being torn down"
+    if state.refused:
+        return "unready", "the engine cannot be launched"
     if in_trouble(state):
         return "unready", concluded.verdict.summary if concluded else "the engine has failed"
     if state.stop:
@@ -78,6 +80,8 @@ def run_state(state: State) -> tuple[RunState, str | None]:
         return "unready", f"node {min(state.silent_nodes)} is silent"
     if state.group_health:
         return state.group_health.health.state, state.group_health.reason
+    if state.start.node:
+        return "starting", "waiting for the leader"
     if state.launched_at is None and state.start.attempt > 1:
         return "restarting", "waiting to start again"
     if state.ready_at is None:

@@ -73,7 +73,7 @@ def _suspicion(state: State, now: float) -> e.StallSuspected | None:
         return e.StallSuspected(kind="start-up", since=since, among=everyone, detail="start-up is not moving")
 
     for process in engine:
-        if process.stopped_since is not None and state.sampled_at - process.stopped_since >= STOPPED_FOR:
+        if process.stopped_since is not None and process.stopped_for >= STOPPED_FOR:
             since = max(process.stopped_since, state.watched_since)
             return e.StallSuspected(
                 kind="stopped", since=since, among=everyone, detail=f"{process.name} is stopped"
@@ -106,8 +106,6 @@ def why_not_kill(state: State) -> str | None:
     """The reason, if any, for which a stall may only be warned of."""
     if state.manages_own_ranks:
         return "the engine manages its own ranks"
-    if state.silent_nodes:
-        return "a node is silent"
     described = state.described.values()
     ranks = [p for p in state.living() if p.is_rank]
     expected = max(0, *(d.ranks or 0 for d in described), *(p.world_size or 0 for p in ranks), 0)
@@ -149,7 +147,8 @@ def _looked_since(state: State, moment: float, now: float) -> Event | bool:
 
 def next_stall_event(state: State, now: float) -> Event | None:
     """The next step in judging a quiet spell, if one is due."""
-    if state.launched_at is None or state.teardown:
+    # What a silent node's processes are doing is not known.
+    if state.launched_at is None or state.teardown or state.silent_nodes:
         return None
     current, known = _suspicion(state, now), state.stall
     if current is None:

@@ -156,7 +156,7 @@ class State:
             case e.Sampled():
                 self._apply_sample(event)
             case e.Blinked():
-                self.watched_since = event.t
+                self.watched_since = max(self.watched_since, event.t)
             case e.Probed():
                 self._apply_probe(event)
             case e.Looked():
@@ -175,6 +175,7 @@ class State:
                 self.watched_since = event.t
             case e.NodeLost():
                 self.lost_nodes.setdefault(event.peer, event)
+                self.silent_nodes.discard(event.peer)
             case e.GroupHealth():
                 self.group_health = event
             case e.TornDown():
@@ -211,7 +212,7 @@ class State:
                 self.concluded = event
 
     def _apply_sample(self, sample: e.Sampled) -> None:
-        self.sampled_at = sample.t
+        self.sampled_at = max(self.sampled_at, sample.t)
         stopped, active = set(sample.stopped), set(sample.active or ())
         helped, computing = set(sample.children_active or ()), set(sample.computing or ())
         for process in self.processes.values():
@@ -219,6 +220,7 @@ class State:
                 continue
             if process.pid in stopped:
                 process.stopped_since = process.stopped_since or sample.t
+                process.stopped_for = sample.t - process.stopped_since
             elif process.stopped_since is not None:
                 # Whoever waited for it starts afresh.
                 process.stopped_since, process.advanced_at = None, sample.t

@@ -40,19 +40,19 @@ def _suspect(process: Process, state: State, catalogue: Catalogue) -> Suspect | 
     error, ended = process.error, process.ended
     if ended_by_parent(process):
         return None
-    if state.manages_own_ranks and not has_failed(process, state):
-        return None
+    # What the engine is left to cope with may still be what brings it down.
+    vital = has_failed(process, state)
     if error and error.t <= cut_off(state):
         if catalogue.is_consequence(error.exception):
             return Suspect(Strength.CONSEQUENCE, error.t, process)
-        return Suspect(Strength.ORIGIN if process.essential else Strength.POSSIBLE, error.t, process)
+        return Suspect(Strength.ORIGIN if vital else Strength.POSSIBLE, error.t, process)
     if ended is None or ended.t > cut_off(state) or not process.essential:
         return None
 
     t = min(ended.t, process.exiting.t) if process.exiting else ended.t
     if ended.signal and ended.signal not in REACTIVE_SIGNALS:
         t -= SAME_MOMENT_ACROSS_NODES if state.rules.nnodes > 1 else SAME_MOMENT
-    if not has_failed(process, state):
+    if not vital:
         return Suspect(Strength.POSSIBLE, t, process) if process.is_rank else None
     if not process.has_role and not ended.signal:
         return Suspect(Strength.WRAPPER, t, process)

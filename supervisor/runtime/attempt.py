@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
@@ -11,6 +11,7 @@ from probes.connections import has_clients
 from ..core import events as e
 from ..core.conclusion import conclude
 from ..core.event import Event
+from ..core.policy import Budget, Decision, decide
 from ..core.readiness import requests_in_flight, start_up_is_over
 from ..core.signs import gpu_fault, in_trouble, job_finished
 from ..core.stalls import STACKS_DEADLINE, last_progress, next_stall_event, stacks_are_in
@@ -18,7 +19,7 @@ from ..core.suspects import cause_is_in_hand, rank_suspects
 from ..core.verdict import Verdict
 from .node import Node
 from .start import launch_if_fit
-from .teardown import PREPARE_TIMEOUT, Teardown
+from .teardown import PREPARE_TIMEOUT, tear_down
 from .threads import in_thread
 
 GATHER_TIMEOUT = 3.0
@@ -31,8 +32,19 @@ REPORT_LAG = 0.7
 OTHER_NODES_TIMEOUT = 15.0
 
 
-class Attempt:
-    def __init__(self, node: Node, report: Callable[[Verdict], None]) -> None:
+# Makes a verdict known while the engine is left running.
+Report = Callable[[Verdict], None]
+RunAttempt = Callable[[Node, Budget, float, Report], Awaitable[Decision]]
+
+
+async def run_attempt(node: Node, budget: Budget, delay: float, report: Report) -> Decision:
+    decision = decide(await _Attempt(node, report).run(delay), node.recorder.state, budget)
+    node.recorder.record(e.Concluded(verdict=decision.verdict, exit_status=decision.exit_status))
+    return decision
+
+
+class _Attempt:
+    def __init__(self, node: Node, report: Report) -> None:
         self._node, self._report = node, report
         self._recorder, self._state = node.recorder, node.recorder.state
         self._settings, self._catalogue = node.context.settings, node.context.catalogue
@@ -88,6 +100,8 @@ class Attempt:
         """Waits briefly for the rest of the story: the first failure that is seen is often not the cause."""
         state, until = self._state, self._recorder.until
         await self._look()
+        # A silent node either comes back with its side of the story, or is lost.
+        await until(lambda: not state.silent_nodes or state.hurry)
 
         def settled() -> bool:
             all_gone = not state.living() and state.rules.nnodes == 1
@@ -163,13 +177,11 @@ class Attempt:
         state, recorder = self._state, self._recorder
         how: e.Release = "destroy" if self._can_release() else "abort"
         recorder.record(e.TeardownBegan(how=how))
-        local = asyncio.create_task(Teardown(self._node).run(how))
+        local = asyncio.create_task(tear_down(self._node))
         if how == "destroy":
             patience = min(PREPARE_TIMEOUT, self._settings.stop_timeout / 2)
             await recorder.until(lambda: all(p.prepared for p in state.living() if p.agent), patience)
             recorder.record(e.ReleaseOrdered())
-        torn_down = await local
-        await self._node.close(keep_footprint=bool(torn_down.survivors))
-        recorder.record(torn_down)
+        await local
         patience = self._settings.stop_timeout + OTHER_NODES_TIMEOUT
         await recorder.until(lambda: state.reachable_nodes <= state.torn_down.keys(), patience)

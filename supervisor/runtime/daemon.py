@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 import socket
@@ -17,11 +18,13 @@ from ..store.output_log import OutputLog
 from ..store.run_store import RunStore, claim_state_folder, close_cut_short_run
 from ..store.runs import recent_incidents
 from ..web.server import HealthServer, bind
+from .attempt import RunAttempt, run_attempt
 from .context import Context
 from .control_server import ControlServer
 from .killing import become_subreaper
 from .log import configure_logging, log
 from .outlet import open_outlets
+from .placement import Placement
 from .plan import Plan
 from .run import KEPT_INCIDENTS, Run
 from .signals import block_stop_signals, keep_reaping_orphans, listen_for_stops
@@ -39,9 +42,21 @@ def run(settings: Settings) -> int:
     catalogue = load_catalogue(settings.causes)
     claim_state_folder(settings.state_dir)
     listener = bind(settings.listen)
+    role = _role(plan.placement)
     become_subreaper()
     sys.setswitchinterval(THREAD_SWITCH_INTERVAL)
-    return asyncio.run(_supervise(plan, catalogue, listener, stops))
+    return asyncio.run(_supervise(plan, catalogue, listener, stops, role))
+
+
+def _role(placement: Placement) -> RunAttempt:
+    if placement.nnodes == 1:
+        return run_attempt
+    # Imported here, so that one node does not pay for the cryptography.
+    from ..cluster import follower, leader
+    from ..cluster.wire import Wire
+
+    wire = Wire(placement.secret, placement.leader, leads=placement.node == 0)
+    return functools.partial(follower.follow if placement.node else leader.lead, wire)
 
 
 def _occupy_closed_streams() -> None:
@@ -74,7 +89,7 @@ def _context(plan: Plan, catalogue: Catalogue, on_problem: Callable[[str], None]
 
 
 async def _supervise(
-    plan: Plan, catalogue: Catalogue, listener: socket.socket, stops: set[signal.Signals]
+    plan: Plan, catalogue: Catalogue, listener: socket.socket, stops: set[signal.Signals], role: RunAttempt
 ) -> int:
     settings, loop = plan.settings, asyncio.get_running_loop()
 
@@ -109,7 +124,7 @@ async def _supervise(
     if cut_short:
         log.warning("the last run was cut short", run=cut_short.run)
     try:
-        return await current.to_its_end()
+        return await current.to_its_end(role)
     finally:
         control.close()
         await health.close()

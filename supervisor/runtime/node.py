@@ -82,7 +82,7 @@ class Node:
         recorder.listeners += [self._obey, self._remember_gpu_fault]
 
     def endpoint(self) -> Endpoint | None:
-        return self.context.plan.endpoint(self.engine) if self.recorder.state.start.node == 0 else None
+        return self.context.plan.endpoint(self.engine)
 
     def port(self) -> int | None:
         """The TCP port on which the engine serves from this node."""

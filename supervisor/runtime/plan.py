@@ -67,7 +67,7 @@ class Plan:
 
     def endpoint(self, engine: EngineCommand | None) -> Endpoint | None:
         url = self.settings.ready_url or (engine.ready_url if engine else None)
-        if url is None:
+        if url is None or self.placement.node:
             return None
         own_socket = engine.unix_socket if engine and not self.settings.ready_url else None
         return Endpoint(url, self.settings.engine_api_key or (engine.api_key if engine else None), own_socket)
@@ -78,7 +78,7 @@ class Plan:
         is_ray = invocation is not None and (invocation.program, *invocation.args[:1]) == ("ray", "start")
         return EngineDescribed(
             engine=engine.engine if engine else None,
-            serves=is_ray or bool(engine and engine.serves),
+            serves=is_ray or bool(self.settings.ready_url or (engine and engine.serves)),
             has_ready_url=self.endpoint(engine) is not None,
             ranks=self.tp or (engine.ranks if engine else None),
             local_ranks=self.local_ranks or (engine.local_ranks if engine else None),

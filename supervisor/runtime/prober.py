@@ -30,8 +30,7 @@ class Prober:
         recorder, state = self._recorder, self._recorder.state
         await recorder.until(self._endpoint)
         while not state.answered:
-            # A follower does not see the other nodes' ranks.
-            await recorder.until(lambda: state.start.node or not awaited(state))
+            await recorder.until(lambda: not awaited(state))
             if not await self._probe(generate=True):
                 await asyncio.sleep(STARTING_INTERVAL)
         await self._keep_checking()

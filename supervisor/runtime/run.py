@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from ..core import events as e
 from ..core.journal_format import FORMAT
-from ..core.policy import Budget, Decision, decide
+from ..core.policy import Budget, Decision
 from ..core.stack_groups import render_groups
 from ..core.stall_blame import all_stacks
 from ..core.stalls import STACKS_DEADLINE, is_progressing, stacks_are_in
@@ -17,7 +17,7 @@ from ..core.verdict import Sender, Verdict
 from ..core.views import health_of, status_of
 from ..report import render
 from .announce import run_on_incident, write_termination_log
-from .attempt import Attempt
+from .attempt import RunAttempt
 from .context import Context
 from .log import Log, log
 from .narrator import Narrator
@@ -45,14 +45,15 @@ class Run:
     def _recorder(self) -> Recorder:
         return self._node.recorder
 
-    async def to_its_end(self) -> int:
+    async def to_its_end(self, run_attempt: RunAttempt) -> int:
         settings = self._context.settings
         budget, delay = Budget(settings.max_restarts, settings.restart_delay), 0.0
         notifying = Tasks()
         if self._notifier.enabled:
             notifying.repeat(0.25, self._notify)
         while True:
-            decision = await self._run_attempt(budget, delay)
+            decision = await run_attempt(self._node, budget, delay, self._report_and_go_on)
+            self._store(decision.verdict)
             if decision.exit_status is not None:
                 await self._finish(decision)
                 await notifying.cancel()
@@ -60,18 +61,6 @@ class Run:
             self._announce(decision.verdict)
             self._carry_on()
             budget, delay = decision.budget, decision.delay
-
-    async def _run_attempt(self, budget: Budget, delay: float) -> Decision:
-        node, state = self._node, self._recorder.state
-        if state.rules.nnodes > 1:
-            from ..cluster.roles import run_in_group
-
-            decision = await run_in_group(node, budget, self._report_and_go_on)
-        else:
-            decision = decide(await Attempt(node, self._report_and_go_on).run(delay), state, budget)
-            node.recorder.record(e.Concluded(verdict=decision.verdict, exit_status=decision.exit_status))
-        self._store(decision.verdict)
-        return decision
 
     def _begin_attempt(self, attempt: int, *, ready_before: bool) -> Node:
         context = self._context

@@ -31,7 +31,16 @@ CHECK_TIMEOUT = 3.0
 KILLED_AT_ONCE = ("vllm",)
 
 
-class Teardown:
+async def tear_down(node: Node) -> None:
+    """Carries out on this node the teardown that has begun, and records how it went."""
+    order = node.recorder.state.teardown
+    assert order is not None
+    torn_down = await _Ladder(node).run(order.how)
+    await node.close(keep_footprint=bool(torn_down.survivors))
+    node.recorder.record(torn_down)
+
+
+class _Ladder:
     def __init__(self, node: Node) -> None:
         self._node, self._state = node, node.recorder.state
         self._loop = asyncio.get_running_loop()

@@ -1,0 +1,123 @@
+"""Any other node: launches once the leader has admitted it, and decides only when it has lost the leader."""
+
+from msgspec.structs import replace
+
+from ..core import events as e
+from ..core.conclusion import conclude
+from ..core.event import Event
+from ..core.policy import EXIT_USAGE, Budget, Decision, decide
+from ..core.verdict import Verdict
+from ..runtime.attempt import Report
+from ..runtime.log import log
+from ..runtime.node import Node
+from ..runtime.start import launch_if_fit
+from ..runtime.tasks import Tasks
+from ..runtime.teardown import tear_down
+from .messages import Message, decode
+from .peer import TICK, Peer
+from .wire import Wire
+
+KEPT_HERE = (e.StacksWanted, e.NodeSilent, e.NodeLost, e.TeardownBegan, e.StopAccepted, e.Concluded)
+# One failed handshake may be a leader that was exiting just then.
+HANDSHAKES_TO_REFUSAL = 8
+
+
+async def follow(wire: Wire, node: Node, budget: Budget, delay: float, report: Report) -> Decision:
+    return await _Follower(wire, node, report).run(budget, delay)
+
+
+class _Follower:
+    def __init__(self, wire: Wire, node: Node, report: Report) -> None:
+        self._wire, self._node, self._settings = wire, node, node.context.settings
+        self._recorder, self._state = node.recorder, node.recorder.state
+        self._leader = Peer(wire, node.recorder, 0, self._settings.node_timeout)
+        self._failed_handshakes = 0.0
+        self._turned_away = False
+        self._report = report
+
+    async def run(self, budget: Budget, delay: float) -> Decision:
+        recorder, state, tasks = self._recorder, self._state, Tasks()
+        recorder.listeners.append(self._forward)
+        self._wire.listen(self._receive)
+        tasks.repeat(TICK, self._tick)
+        log.info("waiting for the leader", leader="{}:{}".format(*self._node.context.plan.placement.leader))
+        await recorder.until(lambda: self._leader.run or self._is_alone())
+        if not self._is_alone():
+            self._node.start_watching()
+            await launch_if_fit(self._node, delay)
+        await recorder.until(lambda: state.teardown or self._is_alone())
+        if not state.teardown:
+            await self._leave_running_if_observing()
+            recorder.record(e.TeardownBegan(how="abort"))
+        await tear_down(self._node)
+        await recorder.until(lambda: self._last_word() or self._is_alone())
+        await tasks.cancel()
+        self._leader.flush()
+        await self._wire.close()
+        if last_word := self._last_word():
+            return Decision(last_word.verdict, budget, last_word.exit_status)
+        return self._decide_alone(budget)
+
+    def _is_alone(self) -> bool:
+        never_joined = self._leader.run is None and self._state.stop is not None
+        return self._turned_away or never_joined or bool(self._state.lost_nodes)
+
+    def _last_word(self) -> e.Concluded | None:
+        concluded = self._state.concluded
+        return concluded if concluded and concluded.exit_status is not None else None
+
+    def _own_verdict(self) -> Verdict:
+        return conclude(self._state, self._node.context.catalogue, self._recorder.now())
+
+    async def _leave_running_if_observing(self) -> None:
+        state = self._state
+        if state.rules.observe_only and state.living() and not state.stop:
+            self._report(replace(self._own_verdict(), next="Left running: --observe-only is set."))
+            await self._recorder.until(lambda: state.stop or not state.living())
+
+    def _decide_alone(self, budget: Budget) -> Decision:
+        decision = decide(self._own_verdict(), self._state, budget)
+        if self._turned_away:
+            decision = Decision(decision.verdict, budget, EXIT_USAGE)
+        self._recorder.record(e.Concluded(verdict=decision.verdict, exit_status=decision.exit_status))
+        return decision
+
+    def _forward(self, event: Event) -> None:
+        if event.node == self._state.start.node and not isinstance(event, KEPT_HERE) and not self._is_alone():
+            self._leader.forward(event)
+
+    async def _tick(self) -> None:
+        self._wire.receive()
+        self._leader.tick()
+        if failures := len(self._wire.failed_handshakes()):
+            self._wire.reconnect()
+        self._failed_handshakes = max(self._failed_handshakes + (1 if failures else -0.25), 0)
+        if self._leader.run or self._is_alone():
+            return
+        if self._failed_handshakes >= HANDSHAKES_TO_REFUSAL:
+            self._refused("its secret is another one, or what listens there is no supervisor")
+        elif (waited := self._recorder.now()) > self._settings.join_timeout:
+            self._recorder.record(e.NodeLost(peer=0, seconds=waited, arrived=False))
+
+    def _refused(self, why: str) -> None:
+        if self._leader.run:
+            self._leader.give_up()  # A new leader answers at our leader's address.
+        elif not self._turned_away:
+            self._turned_away = True
+            self._node.refuse(f"The leader turned this node away: {why}.")
+
+    def _receive(self, route: bytes, frame: bytes) -> None:
+        message, leader = decode(frame), self._leader
+        if message and message.refusal:
+            self._refused(message.refusal)
+        if not isinstance(message, Message) or self._is_alone() or leader.run not in (None, message.run):
+            return
+        welcomed, leader.run = leader.run is None, message.run
+        orders = leader.hear(message)
+        if welcomed:
+            self._recorder.record(e.NodeJoined(host=self._state.start.host))
+        for order, _ in orders:
+            if isinstance(order, e.Concluded) and order.exit_status is None:
+                self._report(order.verdict)
+            else:
+                self._recorder.record(order, node=order.node)
