@@ -8,6 +8,7 @@ while they work. Rank 0's reply is the one that counts.
 """
 
 import argparse
+import gc
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -46,6 +47,7 @@ def main() -> None:
         description = _describe(folder, runner) if rank == 0 else {}
     try:
         _prepare(runner, compile=not options.no_compile)
+        gc.freeze()  # Else each full collection, and the exit, spends seconds on the libraries' objects.
         _serve(runner, rank, description)
     finally:
         # The agent destroys the group at exit, and NCCL holds that up for as long as a graph refers to it.
