@@ -25,6 +25,7 @@ FORMAT = LogFormat(
         Marker("exiting due to", "gave_up", pattern="exiting due to (?:model loading|HTTP server) error"),
         Marker("error: unable to load model", "gave_up"),
         Marker("failed to create context with model", "gave_up"),
+        Marker("common_init_from_params: failed to load model", "gave_up"),
         Marker("error loading model:", "fatal_line"),
         Marker("failed to initialize the context:", "fatal_line"),
         Marker("GGML_ASSERT", "fatal_line", pattern=r"GGML_ASSERT(?:: |\(.{1,400}\) failed)"),

@@ -183,7 +183,8 @@ class Catalogue:
         """Whether the matched error was caught, and an unrelated one was then raised."""
         if "During handling of the above exception" not in traceback or self.is_consequence(messages[-1]):
             return False
-        return self._match_message(messages[-1][:_MAX_MESSAGE]) is None
+        last = self._match_message(messages[-1][:_MAX_MESSAGE])
+        return last is None or not (last.cause == match.cause or self.explains(match.cause, last.cause))
 
 
 def _innermost(traceback: str) -> str:

@@ -91,7 +91,9 @@ class LogEvidence:
             return False
         over = run.ended or run.closing or (run.last_words is not None and run.failing_since is not None)
         if event.milestone == "engine_started":
-            return over or run.ready
+            errors = (sighting.event for sighting in run.sightings.values())
+            # With no name on its lines it is the engine's only process, so its death is the end.
+            return over or run.ready or any(e.standing == "fatal" and e.process is None for e in errors)
         return event.milestone == "started" or (event.milestone == "ready" and (over or run.doomed))
 
     def _begin_run(self) -> None:

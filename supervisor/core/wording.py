@@ -61,9 +61,10 @@ def _summary(finding: Finding, catalogue: Catalogue) -> str:
     during = "" if finding.cause == "no-failure" else _DURING.get(finding.phase or "", "")
     # The time belongs to the first clause: "failed while serving, but the cause is not in this log".
     clause, comma, rest = what.partition(", but ")
+    hedged = finding.confidence == "likely" and finding.cause not in ("exception", "no-failure")
     words = (
         describe(finding.culprit, finding.facts.get("gpu_index")),
-        _as_likely(clause) if finding.confidence == "likely" and finding.cause != "exception" else clause,
+        _as_likely(clause) if hedged else clause,
         "" if during in what else during,
     )
     return " ".join(" ".join(words).split()) + comma + rest

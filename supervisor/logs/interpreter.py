@@ -112,7 +112,7 @@ class Interpreter:
             trace.show_crashed_thread()
         elif trace and text in CHAIN_SEPARATORS and trace.state == "message":
             trace.chain(text)
-        elif not (trace and self._continues(key, trace, line, marker is not None)) and has_cue:
+        elif not (trace and self._continues(key, trace, line, marker is not None, has_cue)) and has_cue:
             self._lone_line(key, line, text, marker[0] if marker else None)
 
     def _frame(self, key: _Key, trace: Trace | None, line: Line, text: str, indent: int) -> None:
@@ -181,14 +181,14 @@ class Interpreter:
         trace.idle_since = self._count
         return trace
 
-    def _continues(self, key: _Key, trace: Trace, line: Line, is_marker: bool) -> bool:
+    def _continues(self, key: _Key, trace: Trace, line: Line, is_marker: bool, has_cue: bool) -> bool:
         """Whether this line is more of the exception's message."""
         if trace.state != "message":
             return False
         same_record = bool(line.level and line.origin)  # They are part of the key.
         if not same_record and (line.level or line.is_quiet or (line.origin and not trace.stamped)):
             return False
-        match = self._catalogue.match_line(line.text)
+        match = self._catalogue.match_line(line.text) if has_cue else None
         ends = (match and match.sign and match.sign.ends) or death_in(line.text.strip(), line.is_from_outside)
         invited = leads_on(trace.links[-1].message[0]) and len(trace.links[-1].message) < 3
         if (is_marker or ends) and not invited:
@@ -207,6 +207,8 @@ class Interpreter:
         return None
 
     def _mark(self, line: Line, text: str, marker: Marker, engine: str | None) -> None:
+        if marker.meaning == "started" and (line.name or "")[-1:].isdigit():
+            return  # One of several front ends, which may come up after a core has failed.
         if (
             marker.meaning in ("started", "engine_started", "ready", "gave_up", "fatal_next")
             or not self._engine

@@ -20,6 +20,8 @@ from .sieve import Sieve, shape_of
 BLOCK_BYTES = 64 * 1024
 _LINE_END_KEPT = 8 * 1024
 _HELD_BYTES = 256 * 1024
+# What comes before something new may hold the start of its traceback.
+_LEAD_IN_BYTES = 32 * 1024
 _SHAPES_KEPT = 50_000
 # Credit is counted in lines of ordinary length.
 _CREDIT = 15_000
@@ -147,8 +149,7 @@ class LogReader:
         if self._credit > 0:
             self._read_held()
         elif self._is_news(block):
-            # The block before it may hold the start of its traceback.
-            while len(self._held) > 2:
+            while self._held_bytes - len(data) - len(self._held[0].data) > _LEAD_IN_BYTES:
                 self._skip_oldest()
             credit = self._credit
             self._read_held()

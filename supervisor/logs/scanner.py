@@ -9,7 +9,7 @@ from ..core.catalogue import Catalogue
 from ..core.log_events import DeathLogged, ErrorLogged, ErrorRepeated, LogEvent, MilestoneLogged
 from .reader import LogReader
 
-_LINES_READ_PER_SECOND = 2000
+_LINES_READ_PER_SECOND = 400
 # Each sort of event has an allowance of its own, so a flood of one sort never hides another.
 _ALLOWANCE = 40
 _SECONDS_PER_EVENT = 6 * 3600

@@ -261,6 +261,14 @@ LLAMACPP = [
         "segfault",
     ),
     Case(
+        "second-try-after-an-abort",
+        "srv    load_model: loading model 'a.gguf'\n/src/ggml.c:9: GGML_ASSERT(n > 0) failed\n"
+        + "srv    load_model: loading model 'b.gguf'\n"
+        + f"{ILLEGAL}\n",
+        "cuda-illegal-access",
+        "certain",
+    ),
+    Case(
         "second-try-fails-differently",
         "0.00.001.002 I srv    load_model: loading model 'a.gguf'\n"
         + "0.00.002.002 E llama_model_load: error loading model: unknown model architecture: 'x'\n"

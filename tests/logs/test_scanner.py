@@ -77,11 +77,16 @@ def test_flushes_do_not_change_the_count_of_repeats():
     ]
 
 
-def test_a_flood_makes_few_events_and_hides_no_failure():
+def test_a_flood_makes_few_events_and_hides_no_failure_that_comes_line_by_line():
     live = Live()
     live.feed(v.SERVING + v.WORK * 5000 + rejections(1500), flush=False)
     assert live.events < 200
-    live.feed(v.worker_fails(v.TP1, v.OOM) + v.CANCELLED)
+    for line in (v.worker_fails(v.TP1, v.OOM, "vllm/model.py:forward") + v.CANCELLED).splitlines(
+        keepends=True
+    ):
+        live.feed(line, flush=False)
+    live.feed(b"")
+    assert live.finding().where == "model.py:71 in forward"
     assert gist(live.finding()) == ("gpu-oom", "certain", ("Worker_TP1", 1, 31))
 
 

@@ -350,6 +350,17 @@ CASES = [
         "likely",
     ),
     Case(
+        "handled-then-another-known-one",
+        STARTING
+        + api(
+            traceback("PermissionError: [Errno 13] Permission denied: '/.cache'", "vllm/a.py:save")
+            + DURING
+            + traceback(OOM, "bin/vllm:<module>")
+        ),
+        "permission-denied|gpu-oom",
+        "likely",
+    ),
+    Case(
         "offline-and-not-cached",
         STARTING
         + api(
@@ -550,6 +561,15 @@ CASES = [
         rank=1,
     ),
     # Several runs.
+    Case(
+        "a-late-front-end-begins-no-run",
+        LOADED
+        + worker_fails(TP1, OOM)
+        + vllm("ApiServer_1 pid=11", "INFO", "vLLM API server version 0.11.0")
+        + GIVES_UP,
+        "gpu-oom",
+        rank=1,
+    ),
     Case(
         "the-last-failure-counts",
         (LOADED + worker_fails(TP1, OOM) + GIVES_UP)
