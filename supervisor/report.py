@@ -19,6 +19,8 @@ _DOUBT = {
 
 def headline(verdict: Verdict) -> str:
     word = {"no-failure": "OK", "stopped-externally": "STOPPED"}.get(verdict.cause, "FAILED")
+    if verdict.cause == "unknown" and verdict.run is None and verdict.error is None:
+        word = "UNKNOWN"  # A log that shows no failure.
     doubt = ""
     if verdict.confidence != "certain" and verdict.cause != "unknown":
         doubt = ", likely" if verdict.confidence == "likely" else ", not certain"

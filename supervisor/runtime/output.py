@@ -21,6 +21,8 @@ READ_BYTES = 64 * 1024
 PIPE_BYTES = 1024 * 1024
 # An unfinished line is held this long for its end, so that our own log does not cut into it.
 HOLD = 0.05
+# After a small read, let lines gather: taken one by one, each costs many times as much.
+GATHER = 0.003
 TAIL_BYTES = 2048
 
 
@@ -84,9 +86,12 @@ class OutputPump:
             holding = any(stream.held for stream in self._streams.values())
             ready = dict(poller.poll(HOLD * 1000 if holding else None))
             for descriptor in open_ends & ready.keys():
-                if self._read(descriptor) == 0:
+                size = self._read(descriptor)
+                if size == 0:
                     poller.unregister(descriptor)
                     open_ends.remove(descriptor)
+                elif size and size < READ_BYTES // 4:
+                    time.sleep(GATHER)
             for stream in self._streams.values():
                 if stream.held and time.monotonic() - stream.held_since >= HOLD:
                     self._release(stream)

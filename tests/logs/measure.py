@@ -39,9 +39,8 @@ def measure_explain(megabytes):
     child.stdin.close()
     print(child.stdout.read().partition("\n")[0])
     usage = os.wait4(child.pid, 0)[2]
-    print(
-        f"explain, {megabytes} MB: {usage.ru_utime + usage.ru_stime:.1f} s of CPU, {usage.ru_maxrss >> 10} MiB"
-    )
+    seconds = usage.ru_utime + usage.ru_stime
+    print(f"explain, {megabytes} MB: {seconds:.1f} s of CPU, {usage.ru_maxrss >> 10} MiB")
 
 
 def measure_scanner(seconds=20):
