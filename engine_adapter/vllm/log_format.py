@@ -5,6 +5,7 @@ from ..log_format import Death, LogFormat, Marker
 FORMAT = LogFormat(
     engine="vllm",
     distinct_prefixes=(
+        r"\((?P<name>VllmWorker-(?P<rank>\d{1,5})) pid=(?P<pid>\d{1,9})\)(?: |$)",
         r"\((?P<name>[A-Za-z][\w.:-]{0,60})(?: rank=(?P<rank>\d{1,5}))?(?: pid=(?P<pid>\d{1,9}))"
         r"(?:, ip=(?P<host>[\w.:]{1,45}))?\)(?: |$)",
         r"(?P<level>DEBUG|INFO|WARNING|ERROR|CRITICAL) \d\d-\d\d \d\d:\d\d:\d\d(?:[.,]\d{1,6})? "
@@ -29,6 +30,7 @@ FORMAT = LogFormat(
         Marker("torch.compile took", "phase", "profile"),
         Marker("Capturing CUDA graph", "phase", "graph_capture"),
         Marker("Graph capturing finished", "phase", "warmup"),
+        Marker("Warming up model for the compilation", "phase", "warmup"),
         Marker("init engine (profile", "phase", "warmup"),
         Marker("Avg generation throughput", "generated", pattern=r"throughput: (?!0\.0 )\d"),
         Marker("Avg generation throughput", "waiting", pattern=r"Running: [1-9]"),

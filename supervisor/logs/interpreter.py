@@ -209,14 +209,15 @@ class Interpreter:
     def _mark(self, line: Line, text: str, marker: Marker, engine: str | None) -> None:
         if marker.meaning == "started" and (line.name or "")[-1:].isdigit():
             return  # One of several front ends, which may come up after a core has failed.
+        if marker.meaning in ("started", "engine_started"):
+            self._report()  # While what is known of the last run still holds.
+            sizes = (re.search(form.tensor_parallel, text) for form in FORMATS if form.tensor_parallel)
+            self._tensor_parallel = next((int(size[1]) for size in sizes if size), self._tensor_parallel)
         if (
             marker.meaning in ("started", "engine_started", "ready", "gave_up", "fatal_next")
             or not self._engine
         ):
             self._engine = engine or self._engine
-        if marker.meaning in ("started", "engine_started"):
-            sizes = (re.search(form.tensor_parallel, text) for form in FORMATS if form.tensor_parallel)
-            self._tensor_parallel = next((int(size[1]) for size in sizes if size), self._tensor_parallel)
         if marker.meaning == "started":
             self._rank_by_pid.clear()
         for pattern in _OWN_RANKS if line.pid and len(self._rank_by_pid) < _MOST_OPEN else ():

@@ -3,7 +3,7 @@
 import csv
 from pathlib import Path
 
-from . import other_cases, vllm_cases
+from . import other_cases, vllm_histories, vllm_rivals
 from .writing import Case
 
 KNOWN_FOLDER = Path(__file__).parent / "known"
@@ -26,7 +26,7 @@ KNOWN = {case.name: case for case in _known()}
 HARD = {
     f"{engine}-{case.name}": case
     for engine, cases in (
-        ("vllm", vllm_cases.CASES),
+        ("vllm", vllm_rivals.CASES + vllm_histories.CASES),
         ("sglang", other_cases.SGLANG),
         ("llamacpp", other_cases.LLAMACPP),
     )

@@ -9,7 +9,7 @@ import time
 
 from engine_supervisor.logs import LogScanner
 
-from . import vllm_cases as v
+from . import vllm_log as v
 from .writing import CATALOGUE, traceback, vllm
 
 LINES_PER_SECOND = 50_000

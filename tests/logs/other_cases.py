@@ -1,6 +1,6 @@
 """SGLang's and llama.cpp's logs that are easy to misread."""
 
-from .vllm_cases import ILLEGAL, OOM, PEER_GONE
+from .vllm_log import ILLEGAL, OOM, PEER_GONE
 from .writing import DURING, Case, traceback
 
 

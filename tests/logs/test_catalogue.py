@@ -10,7 +10,7 @@ from engine_supervisor.causes import load_catalogue, markdown_table
 from engine_supervisor.errors import UsageError
 from engine_supervisor.logs import explain_log
 
-from . import vllm_cases as v
+from . import vllm_log as v
 from .writing import CATALOGUE, explain, traceback
 
 PAGE = Path(__file__).parents[2] / "docs" / "causes.md"

@@ -15,7 +15,7 @@ import pytest
 from engine_supervisor.errors import UsageError
 from engine_supervisor.logs import explain_log
 
-from . import vllm_cases as v
+from . import vllm_log as v
 from .test_catalogue import PAGE
 from .writing import CATALOGUE, explain, traceback, vllm
 

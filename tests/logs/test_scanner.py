@@ -8,7 +8,7 @@ import pytest
 from engine_supervisor.core.log_evidence import LogEvidence
 from engine_supervisor.logs import LogScanner
 
-from . import vllm_cases as v
+from . import vllm_log as v
 from .cases import LOGS
 from .test_inputs import rejections
 from .writing import CATALOGUE, explain, gist

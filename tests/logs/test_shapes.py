@@ -9,7 +9,7 @@ import re
 
 import pytest
 
-from . import vllm_cases as v
+from . import vllm_log as v
 from .cases import LOGS
 from .writing import explain, gist, prefixed, traceback, vllm
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from . import vllm_cases as v
+from . import vllm_log as v
 from .cases import HARD, KNOWN
 from .writing import CATALOGUE, explain, traceback
 
