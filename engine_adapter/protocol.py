@@ -22,6 +22,7 @@ Agent to supervisor
                     knows. It may arrive after the child's own hello, which then stands.
     child_exited    child, exit_code, signal (a number): a wait status that this process collected
     signal_sent     target (negative for a process group), signal; sent before the signal is
+    terminating     this process has got SIGTERM, and its own handler is about to run
     exiting         exit_code: this process is about to exit of its own accord
     group_joined    backend ("nccl" wherever NCCL is in use, else "gloo")
     group_released  how ("destroy" or "abort")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .link import Link
 
 _ACK_SECONDS = 0.25
+_PF_EXITING = 0x4
 
 
 def install() -> None:
@@ -84,18 +85,18 @@ def _signalling(kill: Callable[..., None], sign: int) -> Callable[..., None]:
 
 
 def _report_signal(target: int, number: int) -> None:
-    # A parent often signals a child that has just died. That signal is not what ended it.
-    if (link := _link_for(abs(target))) and not (target > 0 and _is_dead(target)):
+    # A parent often signals a child that is just dying. That signal is not what ended it.
+    if (link := _link_for(abs(target))) and not (target > 0 and _is_dying(target)):
         link.deliver("signal_sent", {"target": target, "signal": number}, _ACK_SECONDS)
 
 
-def _is_dead(pid: int) -> bool:
+def _is_dying(pid: int) -> bool:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
     except OSError:
         return False
-    return fields[0] == b"Z" and fields[17] == b"1"
+    return bool(int(fields[6]) & _PF_EXITING)
 
 
 def _rebind_waitpid(real: object, subprocess: ModuleType) -> None:

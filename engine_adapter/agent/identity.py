@@ -6,7 +6,7 @@ import threading
 import time
 from typing import Any
 
-from . import errors, exits, stacks, start, stop
+from . import errors, exits, sigterm, stacks, start, stop
 from .process import agent, safely
 
 # A process has finished importing once this many looks in a row find its main thread doing something else.
@@ -20,7 +20,7 @@ def introduce(identity: dict[str, Any]) -> None:
     start.load_table(start.TABLES["subprocess"])
     safely(stacks.allow_tracing)
     stack_signal = safely(stacks.install)
-    for install in (errors.install, exits.install, stop.install):
+    for install in (errors.install, exits.install, sigterm.install, stop.install):
         safely(install)
     with agent.lock:
         agent.hello(**{"reports_ready": False, **identity}, stack_signal=stack_signal)

@@ -6,8 +6,7 @@ from . import events as e
 from .catalogue import Catalogue
 from .deaths import finding_for, signal_finding, signal_in_shell_status
 from .phases import engine_phase, phase_of
-from .process import Process
-from .signs import culprit_of, ended_by_parent, gpu_fault, has_failed
+from .signs import culprit_of, ended_by_parent, failed_at, gpu_fault, has_failed, terminated_from_outside
 from .stall_blame import stall_finding
 from .state import State
 from .suspects import (
@@ -40,7 +39,7 @@ def failure(state: State, catalogue: Catalogue, now: float) -> Finding | None:
         several = state.rules.nnodes > 1
         return replace(refused.finding, culprit=refused.finding.culprit or (where if several else None))
 
-    failed = any(has_failed(p, state) and _failed_at(p) <= cut_off(state) for p in state.processes.values())
+    failed = any(has_failed(p, state) and failed_at(p) <= cut_off(state) for p in state.processes.values())
     suspects = rank_suspects(state, catalogue) if failed else []
     if failed and state.stop and not any(_stands_despite_the_stop(s, state.stop) for s in suspects):
         failed, suspects = False, []
@@ -62,15 +61,11 @@ def failure(state: State, catalogue: Catalogue, now: float) -> Finding | None:
     return None
 
 
-def _failed_at(process: Process) -> float:
-    return min(event.t for event in (process.error, process.ended) if event)
-
-
 def _stands_despite_the_stop(suspect: Suspect, stop: e.StopRequested) -> bool:
     if suspect.t < stop.t - STOP_SPREAD:
         return True
     process = suspect.process
-    if suspect.strength is not Strength.ORIGIN:
+    if suspect.strength is not Strength.ORIGIN or terminated_from_outside(process):
         return False
     if process.error or process.ended is None:
         return True
@@ -98,7 +93,7 @@ def _blame_a_process(suspects: list[Suspect], state: State, catalogue: Catalogue
     if first.strength is Strength.POSSIBLE and finding.confidence == "certain":
         finding = replace(finding, confidence="likely")
     silent = finding.cause in ("exited", "unknown") or (process.ended and process.ended.signal == "SIGABRT")
-    if silent and not process.error:
+    if silent and not process.error and not terminated_from_outside(process):
         finding = _explain_silent_end(finding, first, state, catalogue)
     return _with_rivals(finding, first, suspects[1:], state, catalogue)
 

@@ -25,7 +25,12 @@ def conclude(state: State, catalogue: Catalogue, now: float) -> Verdict:
     finding = state.gpus.enrich(found, ranks_of(state)) if found else _no_failure(state)
     node = (finding.culprit.node if finding.culprit else None) or 0
     described = state.described.get(node) or next(iter(state.described.values()), e.EngineDescribed())
-    facts = described.facts | state.looks.get(node, e.Looked()).facts | finding.facts
+    facts = (
+        {"engine": state.engine or ""}
+        | described.facts
+        | state.looks.get(node, e.Looked()).facts
+        | finding.facts
+    )
     repeats = [line for output in state.whole_output.values() for line in output.repeats()] if found else []
     evidence = [*finding.evidence, *(line for line in repeats if line not in finding.evidence)]
     finding = replace(finding, facts=facts, evidence=evidence)

@@ -8,7 +8,7 @@ from . import events as e
 from .catalogue import Catalogue
 from .phases import engine_phase, phase_of
 from .process import Process
-from .signs import culprit_of
+from .signs import culprit_of, terminated_from_outside
 from .stack_groups import Frame
 from .state import State
 from .verdict import Culprit, Evidence, Finding
@@ -34,6 +34,14 @@ def finding_for(process: Process, state: State, catalogue: Catalogue) -> Finding
             traceback=error.traceback,
             facts=dict(match.facts) if match else {},
             evidence=[Evidence("agent", f"{process.name} reported this exception before it unwound.")],
+        )
+    elif terminated_from_outside(process):
+        finding = Finding(
+            cause="killed",
+            confidence="certain",
+            culprit=replace(culprit, signal="SIGTERM"),
+            what="shut down on a SIGTERM from outside",
+            evidence=[Evidence("agent", "Neither supervise nor a Python process of the engine sent it.")],
         )
     elif culprit.signal:
         finding = _with_crash_stack(signal_finding(culprit, state), process, state)
@@ -125,7 +133,8 @@ def _sigkill_finding(killed: Finding, culprit: Culprit, look: e.Looked, state: S
         return replace(oom, evidence=[Evidence("kernel", "The kernel log names it as an OOM kill's victim.")])
     if look.oom_kills is None:
         text = "No OOM counter can be read here, so the kernel's OOM killer is not ruled out."
-        return replace(killed, confidence="likely", evidence=[Evidence("kernel", text)])
+        clue = Evidence("kernel", text)
+        return replace(killed, confidence="likely", evidence=[clue], facts={"oom_possible": "1"})
     other_victims = {other.pid for other in look.bystanders} & set(victims)
     if look.oom_kills > len(other_victims):
         text = f"Its memory cgroup counted {look.oom_kills} OOM kill(s) at that moment."

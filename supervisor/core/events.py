@@ -149,6 +149,10 @@ class Signalled(ProcessEvent, frozen=True, kw_only=True):
     sender: int
 
 
+class Terminating(ProcessEvent, frozen=True):
+    """It got SIGTERM, and handles that itself."""
+
+
 class Exiting(ProcessEvent, frozen=True, kw_only=True):
     exit_code: int | None = None
 

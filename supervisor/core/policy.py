@@ -65,6 +65,9 @@ def decide(verdict: Verdict, state: State, budget: Budget) -> Decision:
         return Decision(replace(verdict, action="restart", next="Restarting on request."), budget, None)
     if verdict.kind == "none":
         return stop(0, None)
+    if verdict.kind == "permanent" and verdict.confidence != "certain" and state.ready_at is not None:
+        # It did work, and a guess is no reason to leave it down.
+        verdict = replace(verdict, kind="transient")
     if verdict.kind == "permanent":
         return stop(EXIT_PERMANENT, "Not restarting: it would fail the same way.")
 

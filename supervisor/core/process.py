@@ -55,9 +55,10 @@ class Process:
 
     error: e.Raised | None = None
     signalled: e.Signalled | None = None
+    terminating: e.Terminating | None = None
     exiting: e.Exiting | None = None
     ended: e.Ended | None = None
-    # Its open spans at the first of the four above: unwinding closes them.
+    # Its open spans at its error, exit or end: unwinding closes them.
     last_spans: list[Span] | None = None
 
     prepared: e.Prepared | None = None
@@ -124,6 +125,8 @@ class Process:
                 self._keep_last_spans()
             case e.Signalled():
                 self.signalled = self.signalled or event
+            case e.Terminating():
+                self.terminating = self.terminating or event
             case e.Exiting():
                 self.exiting = self.exiting or event
                 self._keep_last_spans()

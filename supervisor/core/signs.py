@@ -6,6 +6,7 @@ from .verdict import Culprit, Finding
 
 # How long a process may take to act on a signal and still be thought to have died of it.
 SIGNAL_REACH = 60.0
+REPORT_SKEW = 0.02
 
 
 def culprit_of(process: Process, state: State) -> Culprit:
@@ -35,12 +36,21 @@ def gpu_fault(state: State) -> Finding | None:
     return state.gpus.fatal(ranks_of(state))
 
 
+def terminated_from_outside(process: Process) -> bool:
+    """Whether it took a SIGTERM that none of the engine's processes reported sending, and acted on it."""
+    got, sent, ended = process.terminating, process.signalled, process.ended
+    if got is None or process.error or (sent and sent.t <= got.t):
+        return False
+    # In start-up, vLLM swallows the signal and goes on.
+    return ended.t - got.t < SIGNAL_REACH if ended else process.ready
+
+
 def ended_by_parent(process: Process) -> bool:
     """Whether a process above it set about ending it before anything else happened to it."""
     signalled = process.signalled
     if signalled is None or signalled.sender not in process.ancestors:
         return False
-    if process.error and process.error.t < signalled.t:
+    if terminated_from_outside(process) or (process.error and process.error.t < signalled.t):
         return False
     if process.exiting and process.exiting.t < signalled.t and process.exiting.exit_code:
         return False
@@ -49,7 +59,7 @@ def ended_by_parent(process: Process) -> bool:
         return True
     if ended.t < signalled.t:
         # The report of a signal can trail the death that it brought about.
-        return ended.signal == signalled.signal and signalled.t - ended.t < 0.02
+        return ended.signal == signalled.signal and signalled.t - ended.t < REPORT_SKEW
     return ended.t - signalled.t < SIGNAL_REACH
 
 
@@ -73,6 +83,10 @@ def has_failed(process: Process, state: State) -> bool:
         return ended.exit_code != 0
     # With no status to be had, an agent that said nothing of exiting was cut down.
     return process.agent and (process.exiting is None or bool(process.exiting.exit_code))
+
+
+def failed_at(process: Process) -> float:
+    return min(event.t for event in (process.error, process.ended) if event)
 
 
 def in_trouble(state: State) -> bool:

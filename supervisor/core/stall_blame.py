@@ -31,6 +31,9 @@ def _stuck(
         return serving[:1] if len(serving) == 1 else [], "likely"
 
     ranks = [s for s in stacks if state.processes[s.node, s.pid].is_rank]
+    starting = [s for s in ranks if not state.processes[s.node, s.pid].ready]
+    if stall.kind == "start-up" and starting:
+        ranks = starting
     if len(ranks) > 1 and (odd := odd_one_out(ranks)):
         return [odd], "certain" if all(waiting_in(s) for s in ranks if s is not odd) else "likely"
     at_work = [s for s in ranks if waiting_in(s) in (None, "compile")]
@@ -40,7 +43,7 @@ def _stuck(
         return at_work, "likely"
     if not at_work:
         # Every rank waits, so it may be for a process that is no rank.
-        others = [s for s in stacks if s not in ranks and waiting_in(s) is None and s.frames]
+        others = [s for s in stacks if s.rank is None and waiting_in(s) is None and s.frames]
         if len(others) == 1 or len(stacks) == 1:
             return others or stacks, "likely"
     return [], "likely"

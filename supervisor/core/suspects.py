@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from .catalogue import Catalogue
 from .process import Process, status_known
-from .signs import ended_by_parent, has_failed
+from .signs import SIGNAL_REACH, ended_by_parent, failed_at, has_failed, terminated_from_outside
 from .state import State
 
 # Deaths that are seen this close together may have happened in either order.
@@ -46,6 +46,9 @@ def _suspect(process: Process, state: State, catalogue: Catalogue) -> Suspect | 
         if catalogue.is_consequence(error.exception):
             return Suspect(Strength.CONSEQUENCE, error.t, process)
         return Suspect(Strength.ORIGIN if vital else Strength.POSSIBLE, error.t, process)
+    got = process.terminating
+    if got and terminated_from_outside(process) and got.t <= cut_off(state) and process.has_role:
+        return Suspect(Strength.ORIGIN, got.t, process)
     if ended is None or ended.t > cut_off(state) or not process.essential:
         return None
 
@@ -73,12 +76,14 @@ def _reacted_to_a_child(suspect: Suspect, others: list[Suspect]) -> bool:
 
 def _is_stale(suspect: Suspect, failures_at: list[float]) -> bool:
     """What the engine lived through for a minute did not bring it down."""
-    return suspect.strength is Strength.POSSIBLE and min(failures_at, default=float("inf")) - suspect.t > 60
+    process = suspect.process
+    survivable = suspect.strength is Strength.POSSIBLE or (process.alive and not process.error)
+    return survivable and min(failures_at, default=float("inf")) - suspect.t > SIGNAL_REACH
 
 
 def rank_suspects(state: State, catalogue: Catalogue) -> list[Suspect]:
     found = [s for process in state.processes.values() if (s := _suspect(process, state, catalogue))]
-    failures_at = [s.t for s in found if s.strength is not Strength.POSSIBLE]
+    failures_at = [failed_at(p) for p in state.processes.values() if has_failed(p, state)]
     ranked = [
         Suspect(Strength.CONSEQUENCE, s.t, s.process) if _reacted_to_a_child(s, found) else s
         for s in found

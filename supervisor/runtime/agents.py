@@ -24,6 +24,7 @@ EVENTS: dict[str, type[e.ProcessEvent]] = {
     "paused": e.Paused,
     "ready": e.ProcessReady,
     "error": e.Raised,
+    "terminating": e.Terminating,
     "exiting": e.Exiting,
     "group_joined": e.GroupJoined,
     "group_released": e.GroupReleased,

@@ -247,7 +247,8 @@ class Node:
         facts: dict[str, str] = {}
         if finding := failure(state, self.context.catalogue, recorder.now()):
             with contextlib.suppress(asyncio.TimeoutError):
-                facts = await asyncio.wait_for(in_thread(scene.facts_for, finding, self.port()), LOOK_TIMEOUT)
+                looking = in_thread(scene.facts_for, finding, self.engine, self.port(), self.context.plan.env)
+                facts = await asyncio.wait_for(looking, LOOK_TIMEOUT)
         recorder.record(
             e.Looked(
                 oom_kills=self.sampler.oom.read(),

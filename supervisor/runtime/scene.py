@@ -1,13 +1,16 @@
 """Evidence that teardown would destroy: stacks, crash dumps, counters, and who holds a port."""
 
 import asyncio
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from engine_adapter import protocol
+from engine_adapter.command import EngineCommand
 from probes.ports import port_holder
+from probes.preflight.model import check_weights, locate
 from probes.stacks import parse_faulthandler, take_stacks
 
 from ..core.process import Process
@@ -74,11 +77,18 @@ def missing_agents(folder: str) -> set[str]:
     return reasons
 
 
-def facts_for(finding: Finding, engine_port: int | None) -> dict[str, str]:
+def facts_for(
+    finding: Finding, engine: EngineCommand | None, engine_port: int | None, env: Mapping[str, str]
+) -> dict[str, str]:
     """What the machine can add to a cause's remedy."""
-    if finding.cause != "port-in-use":
-        return {}
-    named = finding.facts.get("port", "")
-    port = int(named) if named.isdecimal() else engine_port
-    holder = port_holder(port) if port else None
-    return {"port": str(port), "holder": f"{holder[1]} (pid {holder[0]})"} if holder else {}
+    if finding.cause == "port-in-use":
+        named = finding.facts.get("port", "")
+        port = int(named) if named.isdecimal() else engine_port
+        if port and (holder := port_holder(port)):
+            return {"port": str(port), "holder": f"{holder[1]} (pid {holder[0]})"}
+    elif finding.cause == "corrupt-weights" and engine and engine.model:
+        with contextlib.suppress(OSError):
+            folder = locate(engine.model, engine.flags.get("revision"), env, ".")[1]
+            if folder and (damaged := check_weights(folder)):
+                return dict(damaged.facts)
+    return {}

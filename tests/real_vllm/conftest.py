@@ -26,6 +26,8 @@ class Vllm:
             "PATH": f"{self.bin}:{os.environ['PATH']}",
             "PYTHONPATH": str(plugin),
             "TEST_FORK": "1",
+            # With this, one rank runs in the core's process, as it does on a GPU.
+            "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
             "VLLM_HOST_IP": "127.0.0.1",
             "VLLM_CPU_KVCACHE_SPACE": "1",
             "VLLM_CPU_OMP_THREADS_BIND": "nobind",

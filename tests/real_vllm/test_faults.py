@@ -69,10 +69,11 @@ def test_a_killed_parent_is_named_and_leaves_nothing(vllm, name):
     assert (*blamed(verdict), verdict["culprit"]["signal"]) == ("killed", name, "SIGKILL")
 
 
-def test_sigterm_sent_straight_to_the_core_is_not_blamed_on_a_worker(vllm):
+def test_sigterm_sent_straight_to_the_core_is_blamed_on_nobody_else(vllm):
     run = vllm.serve("-tp", 2).ready()
     run.signal("EngineCore", signal.SIGTERM)
-    assert blamed(run.finish(75)) == ("exited", "EngineCore")
+    verdict = run.finish(75)
+    assert (*blamed(verdict), verdict["culprit"]["signal"]) == ("killed", "EngineCore", "SIGTERM")
 
 
 def test_a_worker_stopped_while_serving(vllm):
@@ -182,14 +183,18 @@ READ_ONLY = "open('/sys/kernel/model.lock', 'w')"
         ("network-interface", {"env": {"GLOO_SOCKET_IFNAME": "nosuch0"}}, "GLOO_SOCKET_IFNAME"),
         ("permission-denied", {"faults": {"0.load": READ_ONLY}}, "/sys/kernel/model.lock"),
     ],
-    ids=lambda value: value if isinstance(value, str) and "-" in value else "",
+    ids=["kernel", "interface", "folder"],
 )
 def test_the_core_dies_and_the_tail_of_its_log_does_not_say_why(vllm, cause, setting, advice):
     run = vllm.serve(options=("--no-preflight",), **setting)
     verdict = run.finish(78)
     assert (*blamed(verdict), verdict["confidence"]) == (cause, "EngineCore", "certain")
     assert advice in verdict["remedy"]
-    assert explained(engine_output(run))["cause"] == cause
+    log = engine_output(run)
+    assert explained(log)["cause"] == cause
+    tail = explained("".join(line for line in log.splitlines(True)[-60:] if line.startswith("(APIServer")))
+    assert (tail["cause"], tail["confidence"]) == ("unknown", "unknown")
+    assert "not in this log" in tail["summary"]
 
 
 def test_truncated_weights_are_named(vllm):

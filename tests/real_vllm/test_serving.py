@@ -4,7 +4,6 @@ import http.client
 import json
 import os
 import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -126,8 +125,7 @@ def test_an_embedding_model_in_the_supervisors_own_environment(vllm, tmp_path):
     command = [python, "-m", "vllm.entrypoints.cli.main", *vllm.command("--runner", "pooling")[1:]]
     swap_python = ("sh", "-c", f'shift; exec {python} "$@"', "sh")
     run = vllm.supervised(command, prefix=swap_python).ready()
-    assert os.readlink(f"/proc/{run.process.pid}/exe") == os.path.realpath(python)
-    assert sys.executable not in Path(f"/proc/{run.process.pid}/cmdline").read_text()
+    assert Path(f"/proc/{run.process.pid}/cmdline").read_text().startswith(str(python))
     assert request(vllm.port, "/v1/embeddings", {"input": "Hello"})[0] == 200
     run.find("EngineCore", agent=True)
     assert run.stop()["cause"] == "no-failure"
@@ -144,7 +142,7 @@ def test_a_batch_script_that_finishes_is_no_failure(vllm, tmp_path):
         "    [child.terminate() for child in multiprocessing.active_children()]\n"
         "    [thread.join(30) for thread in threading.enumerate() if 'Monitor' in thread.name]\n"
     )
-    run = vllm.supervised(["python", tmp_path / "batch.py"])
+    run = vllm.supervised(["python", tmp_path / "batch.py"], env={"VLLM_ENABLE_V1_MULTIPROCESSING": "1"})
     assert blamed(run.finish(0)) == ("no-failure", None)
     assert "answers: 2" in run.output
     assert "unexpectedly" in run.output

@@ -68,6 +68,21 @@ def test_a_killed_parent_is_named_and_its_orphans_are_ended(supervise, name):
     assert blamed(run.finish(75)) == ("killed", name)
 
 
+def test_a_handled_sigterm_from_outside_is_the_cause_of_the_shutdown_that_follows(supervise):
+    handle = """
+def leave(*details):
+    subprocess.run(["kill", "-TERM", str(os.getppid())])
+    hold()
+signal.signal(signal.SIGTERM, leave)
+assert signal.getsignal(signal.SIGTERM) is leave
+"""
+    parent = "signal.signal(signal.SIGTERM, lambda *details: os._exit(0))"
+    run = supervise("--stop-timeout", 0, *serving(), faults={"1.load": handle, "core.start": parent}).ready()
+    run.signal("Worker_TP1", signal.SIGTERM)
+    verdict = run.finish(75)
+    assert (*blamed(verdict), verdict["culprit"]["signal"]) == ("killed", "Worker_TP1", "SIGTERM")
+
+
 def test_the_peer_whose_collective_raises_is_a_casualty(supervise):
     run = supervise("--tp", 2, "--", *GLOO_RANK).ready()
     run.signal("Worker_TP1", signal.SIGKILL)

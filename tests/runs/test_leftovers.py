@@ -17,7 +17,7 @@ SHARE = """
 from multiprocessing import resource_tracker, shared_memory
 resource_tracker.register = lambda *details: None
 sys.kept = shared_memory.SharedMemory(create=True, size=4096)
-print("shared", sys.kept.name)
+print(f"shared {sys.kept.name}\\n", end="")
 """
 HARD_TO_END = """
 subprocess.Popen(["setsid", "sh", "-c", "trap '' TERM; while :; do sleep 1; done"])
@@ -47,7 +47,7 @@ def staged():
 
 def test_only_the_engines_own_shared_memory_is_removed(supervise, staged):
     weights, neighbours = staged
-    stage = f"import mmap; file = open('{weights}', 'w+b'); file.truncate(9); sys.map = mmap.mmap(file.fileno(), 9)"
+    stage = f"import mmap; f = open('{weights}', 'w+b'); f.truncate(9); sys.map = mmap.mmap(f.fileno(), 9)"
     run = supervise(*serving(), faults={"0.load": SHARE, "1.load": stage}).ready()
     neighbours.write_bytes(b"another engine's")
     own = shared_file(run)
@@ -167,7 +167,7 @@ def test_stored_output_keeps_its_start_and_end_within_the_limit(supervise):
 def test_a_full_disk_costs_output_but_not_the_engine_or_the_verdict(supervise, tmp_path):
     small = tmp_path / "small"
     small.mkdir()
-    script = f'mount -t tmpfs -o size=1m tmpfs {small}; "$@"; status=$?; cp -r {small} {tmp_path}/copy; exit $status'
+    script = f'mount -t tmpfs -o size=1m tmpfs {small}; "$@"; s=$?; cp -r {small} {tmp_path}/copy; exit $s'
     prefix = ("unshare", "--mount", *shell(script), "sh")
     run = supervise("--state-dir", small, "--tp", 1, "--", *STAND_IN, prefix=prefix, faults={"0.load": FLOOD})
     run.ready().wait(lambda: any("No space left" in warning for warning in run.status()["warnings"]))
