@@ -1,5 +1,6 @@
 """Runs the real `supervise` as a user would, and looks at it from outside."""
 
+import collections
 import contextlib
 import http.client
 import itertools
@@ -34,15 +35,21 @@ QUIET_ENVIRONMENT = {
 BRISK = {"SUPERVISE_MAX_RESTARTS": "0", "SUPERVISE_DRAIN_DELAY": "0", "SUPERVISE_RESTART_DELAY": "0"}
 
 # Below the kernel's own range, so that no outgoing connection takes a port before its server does.
-_ports = itertools.cycle(range(10_000 + os.getpid() % 40 * 500, 10_500 + os.getpid() % 40 * 500, 2))
+_ports = itertools.cycle(range(10_000, 32_000, 2))
+_claims = collections.deque(maxlen=100)
 
 
 def free_port():
-    """The port after it is left unused too."""
+    """The port after it is left unused too. No test process beside this one gets either."""
     for port in _ports:
-        with contextlib.suppress(OSError), socket.socket() as first, socket.socket() as second:
+        claim = socket.socket(socket.AF_UNIX)
+        with contextlib.suppress(OSError), claim, socket.socket() as first, socket.socket() as second:
+            claim.bind(f"\0supervise-test-port-{port}")
             first.bind(("127.0.0.1", port))
             second.bind(("127.0.0.1", port + 1))
+            if len(_claims) == _claims.maxlen:
+                _claims.popleft().close()
+            _claims.append(claim.dup())
             return port
 
 

@@ -1,6 +1,6 @@
 """The finding for one process that raised or died."""
 
-import signal
+from signal import Signals
 
 from msgspec.structs import replace
 
@@ -95,7 +95,7 @@ def _finding_without_status(process: Process, culprit: Culprit, state: State) ->
 def signal_in_shell_status(code: int | None) -> str | None:
     if code is None or not 128 < code < 128 + 32:
         return None
-    return signal.Signals(code - 128).name
+    return Signals(code - 128).name
 
 
 def signal_finding(culprit: Culprit, state: State) -> Finding:

@@ -139,6 +139,7 @@ class _Inquiry:
                 phase=self._phase(None),
                 what=f"was killed by {signal}" if cause == "killed" else None,
                 error=death.text,
+                facts={"oom_possible": "1"} if signal == "SIGKILL" else {},
             )
         return None
 

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import subprocess
 import threading
 import time
@@ -30,7 +31,6 @@ def open_stream(vllm):
 
 
 def test_a_real_model_on_two_spawned_ranks_from_launch_to_a_clean_stop(vllm):
-    shared_before = set(os.listdir("/dev/shm"))
     run = vllm.serve("-tp", 2, model="distilbert/distilgpt2", env={"TEST_FORK": ""})
     run.find("APIServer", role="frontend")
     assert (run.code(), run.code("/livez")) == (503, 200)
@@ -45,6 +45,9 @@ def test_a_real_model_on_two_spawned_ranks_from_launch_to_a_clean_stop(vllm):
     assert run.status()["warnings"] == []
     assert vllm.complete() == 200
 
+    maps = "".join(Path(f"/proc/{p['pid']}/maps").read_text() for p in run.status()["processes"])
+    shared = set(re.findall(r"/dev/shm/\S+", maps))
+    assert any(map(os.path.exists, shared))
     stream = open_stream(vllm)
     before_the_stop = len(run.output)
     run.process.terminate()
@@ -55,7 +58,7 @@ def test_a_real_model_on_two_spawned_ranks_from_launch_to_a_clean_stop(vllm):
     assert (verdict["cause"], teardown["released"], teardown["killed"]) == ("no-failure", [0, 1], [])
     last_words = run.output[before_the_stop:]
     assert not any(word in last_words for word in ("ERROR", "Traceback", "resource_tracker", "not called"))
-    assert set(os.listdir("/dev/shm")) <= shared_before
+    assert not any(map(os.path.exists, shared))
 
 
 def test_a_cold_start_with_a_slow_download_and_compilation_outlasts_the_timeouts(vllm, tmp_path):
