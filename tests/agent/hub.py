@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import http.server
 import json
+import re
 import threading
 
 PIECE = 100_000
@@ -26,7 +27,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.send_header("X-Error-Code", "EntryNotFound")
             self.end_headers()
             return b""
-        self.send_response(200)
+        if wanted := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+            body = body[int(wanted[1]) : int(wanted[2]) + 1]
+        self.send_response(206 if wanted else 200)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", hashlib.sha1(body).hexdigest())
         self.send_header("X-Repo-Commit", COMMIT)
@@ -36,7 +39,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         body = self.do_HEAD()
         for start in range(0, len(body), PIECE):
-            if start and self.server.allowance:
+            if start and self.server.allowance and "Range" not in self.headers:
                 self.server.allowance.acquire()
             self.wfile.write(body[start : start + PIECE])
 

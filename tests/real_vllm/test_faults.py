@@ -192,7 +192,7 @@ def test_the_core_dies_and_the_tail_of_its_log_does_not_say_why(vllm, cause, set
     assert advice in verdict["remedy"]
     log = engine_output(run)
     assert explained(log)["cause"] == cause
-    tail = explained("".join(line for line in log.splitlines(True)[-60:] if line.startswith("(APIServer")))
+    tail = explained(log[log.rindex("Traceback (most recent call last)") :])
     assert (tail["cause"], tail["confidence"]) == ("unknown", "unknown")
     assert "not in this log" in tail["summary"]
 
