@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 import time
 from typing import Any
 
@@ -83,7 +82,4 @@ def _report_import() -> None:
 
 
 def _main_thread_is_importing() -> bool:
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    while frame is not None and not frame.f_code.co_filename.startswith("<frozen importlib"):
-        frame = frame.f_back
-    return frame is not None
+    return any(code.co_filename.startswith("<frozen importlib") for code in stacks.main_thread_stack())

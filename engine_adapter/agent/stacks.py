@@ -4,6 +4,10 @@ import faulthandler
 import functools
 import os
 import signal
+import sys
+import threading
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 from .. import protocol
@@ -34,6 +38,14 @@ def allow_tracing() -> None:
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (int(tracer), 0, 0, 0)))
+
+
+def main_thread_stack() -> Iterator[CodeType]:
+    """Innermost first."""
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame is not None:
+        yield frame.f_code
+        frame = frame.f_back
 
 
 def _open(path: str) -> int:

@@ -18,10 +18,13 @@ from ..agent import errors, groups, stop
 from ..agent.hook import Call, Function
 from ..agent.multiprocessing_hooks import is_child
 from ..agent.process import agent, safely
+from ..agent.stacks import main_thread_stack
+from .hooks_worker import wait_until_told_to_exit
 
 # In effect no limit: the supervisor's --stop-timeout is the one that counts.
 _GRACE_SECONDS = 600.0
 _DISCONNECT_SECONDS = 1.0
+_LAST_CALL_SECONDS = 0.2
 
 _communicators: weakref.WeakSet[Any] = weakref.WeakSet()
 _engines: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -139,8 +142,19 @@ def _release() -> None:
         time.sleep(0.02)
     if _is_top() and _handles_sigterm():
         os.kill(os.getpid(), signal.SIGTERM)
-    else:
-        stop.leave()
+        return
+    if wait_until_told_to_exit() and _waits_for_another_node():
+        stop.park()
+    stop.leave()
+
+
+def _waits_for_another_node() -> bool:
+    """vLLM has no way to wake a worker from that wait, and would kill it."""
+    time.sleep(_LAST_CALL_SECONDS)
+    return any(
+        code.co_name == "recv" and code.co_filename.endswith("shm_broadcast.py")
+        for code in main_thread_stack()
+    )
 
 
 PLAN = stop.Plan(_prepare, _release)

@@ -14,7 +14,7 @@ from .hooks_identity import worker_identity
 _WORKER = "vllm.v1.worker.gpu_worker"
 
 _hooked_classes: set[type] = set()
-_told_to_exit = threading.Event()
+_told_to_exit: threading.Event | None = None
 
 
 def starting(call: Call) -> None:
@@ -44,9 +44,14 @@ def watching_parent(call: Call) -> None:
     _told_to_exit = call["shutdown_requested"]
 
 
+def wait_until_told_to_exit() -> bool:
+    """False at once in a process that has no parent to tell it."""
+    return _told_to_exit is not None and _told_to_exit.wait()
+
+
 def loop_failed(error: Exception) -> None:
     # vLLM ends the loop with an exception when the worker's parent has gone or asks it to exit.
-    if not _told_to_exit.is_set():
+    if not (_told_to_exit and _told_to_exit.is_set()):
         failed(error)
 
 
@@ -81,6 +86,7 @@ def _stepping(counts: bool, execute: Function) -> Function:
     return step
 
 
+counted_step = functools.partial(_stepping, True)
 finishing_step = functools.partial(_stepping, False)
 
 
@@ -124,7 +130,7 @@ METHODS = (
     _start_up("determine_available_memory", "profile"),
     _start_up("initialize_from_config"),
     _start_up("compile_or_warm_up_model", "warmup", after=_warmed_up),
-    Hook(_WORKER, "Worker.execute_model", functools.partial(_stepping, True)),
+    Hook(_WORKER, "Worker.execute_model", counted_step),
     Hook(_WORKER, "Worker.sample_tokens", finishing_step, since=(0, 20)),
     Hook(_WORKER, "Worker.execute_dummy_batch", around(failed=failed)),
 )

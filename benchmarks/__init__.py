@@ -1,0 +1,1 @@
+"""Our figures beside our peers': see docs/performance.md."""

@@ -1,0 +1,27 @@
+import argparse
+import os
+import platform
+
+from . import health, logs, overhead, ranks, vllm_faults, vllm_speed
+
+PARTS = {
+    "kill": ranks.kill,
+    "footprint": ranks.footprint,
+    "scale": ranks.scale,
+    "health": health.latency,
+    "step": overhead.step,
+    "commands": overhead.commands,
+    "explain": logs.explain,
+    "vllm": vllm_speed.compare_launchers,
+    "faults": vllm_faults.table,
+}
+
+parser = argparse.ArgumentParser(prog="scripts/benchmark", description="Measures supervise beside its peers.")
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+parser.add_argument("--rounds", type=int, default=3, help="of the slow parts; the quick ones take more")
+arguments = parser.parse_args()
+if unknown := set(arguments.parts) - PARTS.keys():
+    parser.error(f"unknown part: {', '.join(sorted(unknown))}")
+print(f"{os.cpu_count()} cores, Linux {platform.release()}, Python {platform.python_version()}")
+for name in arguments.parts or PARTS:
+    PARTS[name](arguments.rounds)

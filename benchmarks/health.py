@@ -1,0 +1,56 @@
+"""Health answers while the engine floods its output."""
+
+import statistics
+import sys
+import time
+
+from .figures import Figures, compare
+from .job import job, now, until
+
+SECONDS = 10
+REQUESTS_PER_SECOND = 1000
+LINES_PER_SECOND = 50_000
+FLOOD = f"""
+import os, time
+while not os.path.exists("go"):
+    time.sleep(0.01)
+began = time.monotonic()
+for n in range({SECONDS * LINES_PER_SECOND}):
+    os.write(1, b"(APIServer pid=1) INFO 12-25 03:12:09 [async_llm.py:270] Added request cmpl-%032x.\\n" % n)
+    if n % 100 == 0:
+        time.sleep(max(began + n / {LINES_PER_SECOND} - time.monotonic(), 0))
+open("took", "w").write(str(time.monotonic() - began))
+while not os.path.exists("leave"):
+    time.sleep(0.01)
+"""
+
+
+def _round() -> Figures:
+    with job() as run, (run.folder / "stdout").open("w+b") as stdout:
+        run.start(
+            [*run.supervise("--ready-when", "started"), sys.executable, "-c", FLOOD], stdout=stdout.fileno()
+        )
+        until(run.health.is_200)
+        (run.folder / "go").touch()
+        began, waits = now(), []
+        for number in range(SECONDS * REQUESTS_PER_SECOND):
+            # From when it was due, so that one slow answer counts against the requests that it holds up.
+            due = began + number / REQUESTS_PER_SECOND
+            time.sleep(max(due - now(), 0))
+            if not run.health.is_200():
+                raise RuntimeError("health was not 200")
+            waits.append((now() - due) * 1000)
+        (run.folder / "leave").touch()
+        run.all_gone()
+        stdout.seek(0)
+        lines = SECONDS * LINES_PER_SECOND
+        return {
+            "Latency p50, ms": statistics.median(waits),
+            "Latency p99, ms": statistics.quantiles(waits, n=100)[98],
+            "Lines a second": lines / float((run.folder / "took").read_text()),
+            "Lines lost": lines - sum(line.startswith(b"(APIServer pid=1) INFO") for line in stdout),
+        }
+
+
+def latency(rounds: int) -> None:
+    compare(f"{REQUESTS_PER_SECOND} health requests a second under a flood", rounds, {"supervise": _round})
