@@ -27,23 +27,27 @@ class Activity:
     computing: bool
 
 
-def _io_counters(pid: int) -> tuple[int, int]:
-    """Bytes read by any means, and bytes written to files; writes to pipes and sockets do not count."""
+def _io_counters(pid: int) -> tuple[int, int, int]:
+    """Bytes read by any means, bytes written to disks, and bytes written anywhere, pipes too."""
     words = (read_proc(f"/proc/{pid}/io") or b"").split()
     io = dict(zip(words[::2], map(int, words[1::2]), strict=False))
-    return io.get(b"rchar:", 0) + io.get(b"read_bytes:", 0), io.get(b"write_bytes:", 0)
+    return io.get(b"rchar:", 0) + io.get(b"read_bytes:", 0), io.get(b"write_bytes:", 0), io.get(b"wchar:", 0)
 
 
-def _logged_bytes(pid: int) -> int:
-    """How far it has written in its log files. Only /proc is read, so a dead mount cannot block this."""
+def _file_positions(pid: int) -> tuple[int, int]:
+    """How far it is in its logs, and in its other files. Read from /proc, which no dead mount can block."""
     positions: dict[str, int] = {}
+    logs = set()
     with contextlib.suppress(OSError):
         for descriptor in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(OSError, IndexError):
                 path = os.readlink(f"/proc/{pid}/fd/{descriptor}")
-                if path.startswith("/") and (descriptor == "2" or path.endswith((".log", ".out", ".err"))):
+                if path.startswith("/"):
                     positions[path] = int((read_proc(f"/proc/{pid}/fdinfo/{descriptor}") or b"").split()[1])
-    return sum(positions.values())
+                    if descriptor == "2" or path.endswith((".log", ".out", ".err")):
+                        logs.add(path)
+    logged = sum(positions[path] for path in logs)
+    return logged, sum(positions.values()) - logged
 
 
 class ActivityMeter:
@@ -56,24 +60,28 @@ class ActivityMeter:
         self._computing = False
         self._rebase(stat, now, *_io_counters(stat.pid))
 
-    def _rebase(self, stat: Stat, now: float, read: int, written: int) -> None:
+    def _rebase(self, stat: Stat, now: float, read: int, written: int, sent: int) -> None:
         self._since, self._faults, self._read = now, stat.faults, read
-        self._written = written - (_logged_bytes(stat.pid) if written else 0)
-        self._written_in_all = written
+        logged, self._position = _file_positions(stat.pid) if written or sent else (0, 0)
+        self._written, self._written_in_all, self._sent = written - logged, written, sent
+
+    def _wrote(self, pid: int, written: int, sent: int) -> bool:
+        if max(written - self._written_in_all, sent - self._sent) < WRITTEN_BYTES:
+            return False
+        logged, position = _file_positions(pid)
+        # The kernel counts no write to a file in memory, as in /dev/shm; only its position shows that.
+        return max(written - logged - self._written, position - self._position) >= WRITTEN_BYTES
 
     def look(self, stat: Stat, now: float) -> Activity:
-        read, written = _io_counters(stat.pid)
+        read, written, sent = _io_counters(stat.pid)
         minor, major = (new - old for new, old in zip(stat.faults, self._faults, strict=True))
         grown = stat.resident_bytes - self._peak >= GROWN_BYTES
-        wrote = (
-            written - self._written_in_all >= WRITTEN_BYTES
-            and written - _logged_bytes(stat.pid) - self._written >= WRITTEN_BYTES
-        )
+        wrote = self._wrote(stat.pid, written, sent)
         moved = minor >= MINOR_FAULTS or major >= MAJOR_FAULTS or read - self._read >= READ_BYTES or wrote
         if grown:
             self._peak = stat.resident_bytes
         if moved or grown or now - self._since > WINDOW:
-            self._rebase(stat, now, read, written)
+            self._rebase(stat, now, read, written, sent)
 
         then, cpu = self._cpu
         if now - then >= 0.4:
