@@ -39,10 +39,13 @@ def failure(state: State, catalogue: Catalogue, now: float) -> Finding | None:
         several = state.rules.nnodes > 1
         return replace(refused.finding, culprit=refused.finding.culprit or (where if several else None))
 
-    failed = any(has_failed(p, state) and failed_at(p) <= cut_off(state) for p in state.processes.values())
+    failed = [failed_at(p) for p in state.processes.values() if has_failed(p, state)]
+    failed = [t for t in failed if t <= cut_off(state)]
     suspects = rank_suspects(state, catalogue) if failed else []
-    if failed and state.stop and not any(_stands_despite_the_stop(s, state.stop) for s in suspects):
-        failed, suspects = False, []
+    if failed and (stop := state.stop):
+        before = not suspects and min(failed) < stop.t - STOP_SPREAD
+        if not before and not any(_stands_despite_the_stop(s, stop) for s in suspects):
+            failed, suspects = [], []
     first = suspects[0] if suspects else None
     origin = first if first and first.strength is Strength.ORIGIN else None
 

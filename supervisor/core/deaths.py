@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from . import events as e
 from .catalogue import Catalogue
 from .phases import engine_phase, phase_of
-from .process import Process
+from .process import AT_ONCE, Process
 from .signs import culprit_of, terminated_from_outside
 from .stack_groups import Frame
 from .state import State
@@ -35,7 +35,7 @@ def finding_for(process: Process, state: State, catalogue: Catalogue) -> Finding
             facts=dict(match.facts) if match else {},
             evidence=[Evidence("agent", f"{process.name} reported this exception before it unwound.")],
         )
-    elif terminated_from_outside(process):
+    elif terminated_from_outside(process) and not _died_later_of_another_signal(process, culprit):
         finding = Finding(
             cause="killed",
             confidence="certain",
@@ -61,6 +61,11 @@ def finding_for(process: Process, state: State, catalogue: Catalogue) -> Finding
     else:
         finding = _finding_without_status(process, culprit, state)
     return replace(finding, phase=phase_of(process, state) or engine_phase(state))
+
+
+def _died_later_of_another_signal(process: Process, culprit: Culprit) -> bool:
+    got, ended = process.terminating, process.ended
+    return bool(got and ended and culprit.signal not in (None, "SIGTERM") and ended.t - got.t > AT_ONCE)
 
 
 def _exit_finding(culprit: Culprit, code: int) -> Finding:

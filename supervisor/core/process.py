@@ -7,6 +7,16 @@ from .verdict import ProcessRef, Progress
 
 ESSENTIAL_ROLES = ("frontend", "core", "worker")
 MAX_SPANS = 200
+# How long a process may take to act on a signal and still be thought to have died of it.
+SIGNAL_REACH = 60.0
+# What follows a signal later than this may have nothing to do with it.
+AT_ONCE = 2.0
+STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGQUIT", "SIGKILL")
+
+
+def in_reach(sent: e.Signalled, t: float) -> bool:
+    """Whether what happens at `t` can be an answer to this signal. A SIGHUP, say, often means "reload"."""
+    return t - sent.t < (SIGNAL_REACH if sent.signal in STOP_SIGNALS else AT_ONCE)
 
 
 @dataclass
@@ -77,6 +87,10 @@ class Process:
         return self.ended is None
 
     @property
+    def finished(self) -> bool:
+        return self.ended is not None and self.ended.exit_code == 0 and self.error is None
+
+    @property
     def has_role(self) -> bool:
         return self.role in ESSENTIAL_ROLES
 
@@ -124,9 +138,11 @@ class Process:
                 self.error = self.error or event
                 self._keep_last_spans()
             case e.Signalled():
-                self.signalled = self.signalled or event
+                if self.signalled is None or (self.alive and not in_reach(self.signalled, event.t)):
+                    self.signalled = event
             case e.Terminating():
-                self.terminating = self.terminating or event
+                if self.terminating is None or event.t - self.terminating.t >= SIGNAL_REACH:
+                    self.terminating = event
             case e.Exiting():
                 self.exiting = self.exiting or event
                 self._keep_last_spans()

@@ -37,7 +37,9 @@ def awaited(state: State) -> str | None:
         return None
     started = sum(p.is_rank or (p.ready and p.role != "core") for p in living)
     expected = sum(d.local_ranks or 0 for d in state.described.values())
-    if started >= max(expected, 1) or (not expected and any(p.ready for p in living)):
+    # A job's ranks may finish before the others have started up.
+    finished = sum(p.launched and p.role != "core" and p.finished for p in state.processes.values())
+    if started >= max(expected - finished, 1) or (not expected and any(p.ready for p in living)):
         return None
     return "its ranks"
 
@@ -48,12 +50,21 @@ def start_up_is_over(state: State) -> bool:
     return state.answered or not state.has_ready_url
 
 
-def can_become_ready(state: State) -> bool:
-    """False for a command that gives no sign of start-up that we could wait for."""
+def is_starting_up(state: State) -> bool:
+    """Whether an engine that is not ready is known to have start-up left. Else it may be at work, or idle."""
     if state.has_ready_url or state.rules.ready_when_started or (state.engine and state.rules.agent):
         return True
     return any(
-        p.reports_ready or p.backend or any(span.name != "import" for span in p.spans)
+        p.reports_ready or p.backend or any(span.name not in ("import", "serving") for span in p.open_spans)
+        for p in state.living()
+        if p.has_role
+    )
+
+
+def can_become_ready(state: State) -> bool:
+    """False for a command that has given no sign of start-up that we could wait for."""
+    return is_starting_up(state) or any(
+        p.reports_ready or any(span.name != "import" for span in p.spans)
         for p in state.processes.values()
         if p.has_role
     )

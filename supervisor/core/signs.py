@@ -1,11 +1,9 @@
 """Whether the engine has failed, or a job has finished. Which process is to blame is for blame.py."""
 
-from .process import Process, status_known
+from .process import SIGNAL_REACH, Process, in_reach, status_known
 from .state import State
 from .verdict import Culprit, Finding
 
-# How long a process may take to act on a signal and still be thought to have died of it.
-SIGNAL_REACH = 60.0
 REPORT_SKEW = 0.02
 
 
@@ -39,7 +37,7 @@ def gpu_fault(state: State) -> Finding | None:
 def terminated_from_outside(process: Process) -> bool:
     """Whether it took a SIGTERM that none of the engine's processes reported sending, and acted on it."""
     got, sent, ended = process.terminating, process.signalled, process.ended
-    if got is None or process.error or (sent and sent.t <= got.t):
+    if got is None or process.error or (sent and sent.t <= got.t and in_reach(sent, got.t)):
         return False
     # In start-up, vLLM swallows the signal and goes on.
     return ended.t - got.t < SIGNAL_REACH if ended else process.ready
@@ -52,6 +50,8 @@ def ended_by_parent(process: Process) -> bool:
         return False
     if terminated_from_outside(process) or (process.error and process.error.t < signalled.t):
         return False
+    if process.error and not in_reach(signalled, process.error.t):
+        return False
     if process.exiting and process.exiting.t < signalled.t and process.exiting.exit_code:
         return False
     ended = process.ended
@@ -60,7 +60,7 @@ def ended_by_parent(process: Process) -> bool:
     if ended.t < signalled.t:
         # The report of a signal can trail the death that it brought about.
         return ended.signal == signalled.signal and signalled.t - ended.t < REPORT_SKEW
-    return ended.t - signalled.t < SIGNAL_REACH
+    return in_reach(signalled, ended.t)
 
 
 def has_failed(process: Process, state: State) -> bool:

@@ -7,6 +7,7 @@ from .process import Process
 from .signs import culprit_of
 from .stack_groups import RankStack, engine_frames, odd_one_out, waiting_in
 from .state import State
+from .suspects import cut_off
 from .verdict import Confidence, Evidence, Finding
 
 
@@ -67,9 +68,32 @@ def _names(stacks: list[RankStack]) -> str:
     return ", ".join(s.name for s in stacks[:6]) + (f" and {len(stacks) - 6} more" if len(stacks) > 6 else "")
 
 
+def _rank_that_left(ranks: list[RankStack], state: State) -> Process | None:
+    """One that finished, where all the others wait in a collective."""
+    if not ranks or any(waiting_in(s) != "collective" or s.state in ("T", "t", "D") for s in ranks):
+        return None
+    replicas, there = {s.dp_rank for s in ranks}, {(s.dp_rank, s.rank) for s in ranks}
+    for process in state.processes.values():
+        left = process.finished and process.ended and process.ended.t <= cut_off(state)
+        missing = process.dp_rank in replicas and (process.dp_rank, process.rank) not in there
+        if left and process.is_rank and missing:
+            return process
+    return None
+
+
 def stall_finding(state: State, stall: StallSuspected, now: float) -> Finding:
     among = {key for key in stall.among if key in state.processes}
     stacks = [s for s in all_stacks(state) if (s.node, s.pid) in among]
+    waiters = [s for s in stacks if state.processes[s.node, s.pid].is_rank]
+    if leaver := _rank_that_left(waiters, state):
+        return Finding(
+            cause="exited",
+            confidence="likely",
+            culprit=culprit_of(leaver, state),
+            phase=engine_phase(state),
+            what="exited with status 0 and left its peers waiting",
+            evidence=[Evidence("stack", f"Waiting in a collective: {_names(waiters)}.")],
+        )
     stuck, confidence = _stuck(stall, stacks, state)
     first = stuck[0] if stuck else None
     process: Process | None = state.processes[first.node, first.pid] if first else None

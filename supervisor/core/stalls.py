@@ -9,7 +9,7 @@ from collections import defaultdict
 from . import events as e
 from .event import Event
 from .process import Process
-from .readiness import awaited, can_become_ready
+from .readiness import awaited, is_starting_up
 from .stack_groups import waiting_in
 from .state import State
 
@@ -66,7 +66,7 @@ def _suspicion(state: State, now: float) -> e.StallSuspected | None:
     everyone = [p.key for p in engine]
     if state.ready_at is None:
         since = last_progress(state)
-        if not can_become_ready(state) or len(state.described) < rules.nnodes:
+        if not is_starting_up(state) or len(state.described) < rules.nnodes:
             return None
         if now - since < min(rules.unready_after, rules.stall_timeout or rules.unready_after):
             return None
@@ -97,6 +97,8 @@ def _suspicion(state: State, now: float) -> e.StallSuspected | None:
         if state.probe_failures >= 2 or now - since >= patience:
             if not any(p.has_role for p in engine):
                 since = max(since, last_progress(state))
+            # A worker that serves HTTP itself cannot answer while it works: unready, but not to be killed.
+            since = max([since, *(p.active_at for p in engine if p.role == "worker")])
             detail = f"the engine does not answer ({probe.detail or 'no reply'})"
             return e.StallSuspected(kind="probe", since=since, among=everyone, detail=detail)
     return None

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from .catalogue import Catalogue
-from .process import Process, status_known
-from .signs import SIGNAL_REACH, ended_by_parent, failed_at, has_failed, terminated_from_outside
+from .process import AT_ONCE, SIGNAL_REACH, Process, status_known
+from .signs import ended_by_parent, failed_at, has_failed, terminated_from_outside
 from .state import State
 
 # Deaths that are seen this close together may have happened in either order.
@@ -81,13 +81,38 @@ def _is_stale(suspect: Suspect, failures_at: list[float]) -> bool:
     return survivable and min(failures_at, default=float("inf")) - suspect.t > SIGNAL_REACH
 
 
+def _outlived_its_sigterm(suspect: Suspect, others: list[Suspect]) -> bool:
+    """Whether it was still running, well after its SIGTERM, when another process raised or crashed."""
+    process = suspect.process
+    if not terminated_from_outside(process):
+        return False
+    left_at = min((event.t for event in (process.exiting, process.ended) if event), default=float("inf"))
+    return any(
+        other.strength is Strength.ORIGIN
+        and (other.process.error or (other.process.ended and other.process.ended.signal))
+        and not terminated_from_outside(other.process)
+        and suspect.t + AT_ONCE < other.t < left_at - SAME_MOMENT_ACROSS_NODES
+        for other in others
+    )
+
+
+def _left_in_peace(suspect: Suspect, others: list[Suspect], state: State) -> bool:
+    """A rank that finished, and that nobody missed, is not why the script around it failed."""
+    if suspect.strength is not Strength.POSSIBLE or not suspect.process.finished:
+        return False
+    missed = any(other.strength is Strength.CONSEQUENCE for other in others)
+    return not missed and not (state.is_server and any(0 < s.t - suspect.t < AT_ONCE for s in others))
+
+
 def rank_suspects(state: State, catalogue: Catalogue) -> list[Suspect]:
     found = [s for process in state.processes.values() if (s := _suspect(process, state, catalogue))]
     failures_at = [failed_at(p) for p in state.processes.values() if has_failed(p, state)]
     ranked = [
         Suspect(Strength.CONSEQUENCE, s.t, s.process) if _reacted_to_a_child(s, found) else s
         for s in found
-        if not _is_stale(s, failures_at)
+        if not (
+            _is_stale(s, failures_at) or _outlived_its_sigterm(s, found) or _left_in_peace(s, found, state)
+        )
     ]
     return sorted(ranked, key=lambda s: (s.strength, s.t, s.process.key))
 

@@ -67,7 +67,7 @@ def _summary(finding: Finding, catalogue: Catalogue) -> str:
         _as_likely(clause) if hedged else clause,
         "" if during in what else during,
     )
-    return " ".join(" ".join(words).split()) + comma + rest
+    return " ".join(" ".join(words).split()).rstrip(",") + comma + rest
 
 
 def _as_likely(what: str) -> str:

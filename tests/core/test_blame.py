@@ -117,3 +117,50 @@ def test_an_engine_that_manages_its_ranks_is_left_to_it_until_it_fails():
 def test_a_lost_node_explains_a_timeout_but_not_a_crash(failure, cause):
     story = Story(nnodes=2).serving().tell(failure, after=10).tell(e.NodeLost(peer=1, seconds=30), after=25)
     assert story.blamed()[0] == cause
+
+
+@pytest.mark.parametrize("serving", [False, True])
+def test_a_swallowed_sigterm_is_not_blamed_once_teardown_has_ended_its_taker(serving):
+    story = (Story().serving() if serving else Story()).tell(e.Terminating(pid=WORKER + 1))
+    story.tell(raised(WORKER, "KeyError: 1"), after=5).tell(e.TeardownBegan(how="abort"), after=0.1)
+    story.tell(e.Ended(pid=WORKER + 1, signal="SIGKILL"), after=1)
+    assert story.blamed() == ("exception", "Worker_TP0", "certain")
+
+
+@pytest.mark.parametrize(
+    ("end", "cause"), [({"exit_code": 0}, "killed"), ({"signal": "SIGSEGV"}, "segfault")]
+)
+def test_a_sigterm_explains_a_slow_exit_but_not_a_later_crash(end, cause):
+    story = Story().serving().tell(e.Terminating(pid=WORKER)).tell(e.Ended(pid=WORKER, **end), after=20)
+    assert story.blamed() == (cause, "Worker_TP0", "certain")
+
+
+@pytest.mark.parametrize(("signal", "later"), [("SIGHUP", 5), ("SIGINT", 3600)])
+@pytest.mark.parametrize("cause", ["segfault", "exception"])
+def test_a_parents_signal_that_was_lived_through_hides_no_later_failure(signal, later, cause):
+    story = Story().serving().tell(e.Signalled(pid=WORKER, signal=signal, sender=CORE))
+    assert story.tell(*ORIGINS[cause](WORKER), after=later).blamed() == (cause, "Worker_TP0", "certain")
+
+
+def test_a_parents_earlier_signal_does_not_hide_the_one_that_ends_a_jobs_rank():
+    story = Story(mode="job").serving().tell(e.Signalled(pid=WORKER, signal="SIGHUP", sender=CORE))
+    story.tell(e.Signalled(pid=WORKER, signal="SIGTERM", sender=CORE), after=3600)
+    assert not in_trouble(story.tell(e.Ended(pid=WORKER, signal="SIGTERM"), after=0.1).state)
+
+
+def test_a_failure_with_no_suspect_is_not_undone_by_a_later_stop():
+    story = Story().serving().tell(e.Signalled(pid=WORKER, signal="SIGTERM", sender=CORE))
+    story.tell(e.Ended(pid=WORKER, signal="SIGTERM"), after=0.1)
+    story.tell(e.StopRequested(signal="SIGTERM"), after=2)
+    assert story.blamed() == ("exited", "EngineCore", "likely")
+
+
+def test_a_rank_that_finished_is_not_blamed_for_the_script_around_it():
+    story = Story(mode="job").tell(e.ProcessSeen(pid=5, name="sh", launched=True))
+    story.tell(e.Ended(pid=WORKER, exit_code=0)).tell(e.Ended(pid=5, exit_code=3), after=1)
+    assert story.blamed() == ("exited", "sh", "certain")
+
+
+def test_a_rank_that_finished_is_blamed_when_its_peer_misses_it():
+    story = Story(mode="job").tell(e.Ended(pid=WORKER, exit_code=0)).tell(raised(WORKER + 1, PEER_GONE))
+    assert story.blamed() == ("exited", "Worker_TP0", "likely")

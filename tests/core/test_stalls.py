@@ -1,5 +1,7 @@
+import pytest
+
 from engine_supervisor.core import events as e
-from engine_supervisor.core.readiness import run_state
+from engine_supervisor.core.readiness import run_state, start_up_is_over
 
 from .story import CORE, OWN_CODE, WORKER, Story
 
@@ -66,3 +68,38 @@ def test_time_in_which_the_supervisor_did_not_run_does_not_count():
 def test_a_moments_stop_by_a_profiler_is_no_stall():
     story = Story().serving().tell(e.Sampled(stopped=[WORKER])).tell(e.Sampled(node=1), after=0.45)
     assert story.wait(1).state.stall is None
+
+
+def test_a_job_is_ready_without_the_ranks_that_have_finished():
+    story = Story(0, {"serves": False, "ranks": 2, "local_ranks": 2})
+    for rank in range(2):
+        identity = e.Identified(pid=WORKER + rank, role="worker", rank=rank, reports_ready=True)
+        story.tell(e.ProcessSeen(pid=WORKER + rank, name="python", launched=True), identity)
+    assert not start_up_is_over(story.tell(e.Ended(pid=WORKER, exit_code=0)).state)
+    assert start_up_is_over(story.tell(e.ProcessReady(pid=WORKER + 1)).state)
+
+
+@pytest.mark.parametrize(
+    ("events", "killed"),
+    [
+        ([], True),
+        ([e.PhaseEnded(pid=WORKER, span=1)], False),
+        ([e.PhaseEnded(pid=WORKER, span=1), e.PhaseBegan(pid=WORKER, phase="serving", span=2)], False),
+        ([e.PhaseEnded(pid=WORKER, span=1), e.Identified(pid=WORKER, reports_ready=True)], True),
+        ([e.Identified(pid=WORKER, reports_ready=True), e.Ended(pid=WORKER, exit_code=0)], False),
+    ],
+)
+def test_quiet_is_a_stall_only_in_a_phase_or_before_a_promised_ready(events, killed):
+    assert Story(1).tell(*events).wait(400).killed == killed
+
+
+def test_a_rank_that_finished_is_named_and_not_the_one_that_waits_for_it():
+    story = Story(mode="job").tell(e.Ended(pid=WORKER, exit_code=0)).wait(300)
+    assert story.blamed() == ("exited", "Worker_TP0", "likely")
+
+
+def test_a_worker_that_is_too_busy_to_answer_is_unready_but_not_killed():
+    story = Story().serving().tell(e.Probed(outcome="pending"))
+    story.wait(600, each_second=[e.Sampled(active=[WORKER])])
+    assert (run_state(story.state)[0], story.killed) == ("unready", False)
+    assert story.wait(240).killed
