@@ -95,7 +95,8 @@ def _serve(link: socket.socket, outputs: tuple[int, int], ledger: ShmLedger) -> 
 
 def main(link_descriptor: int, stdout: int, stderr: int, folder: str) -> None:
     # A stop is for the supervisor to carry out.
-    signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT})
+    stops = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
+    signal.pthread_sigmask(signal.SIG_SETMASK, {*stops, signal.SIGUSR1, signal.SIGUSR2})
     become_subreaper()
     for descriptor in (link_descriptor, stdout, stderr):
         os.set_inheritable(descriptor, False)

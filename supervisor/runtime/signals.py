@@ -21,7 +21,8 @@ def block_stop_signals() -> set[signal.Signals]:
     stops = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT}
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it stays ignored.
         stops.add(signal.SIGHUP)
-    signal.pthread_sigmask(signal.SIG_BLOCK, stops)
+    # Schedulers and log rotation send these two to whatever they started. Our death would be the engine's.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {*stops, signal.SIGUSR1, signal.SIGUSR2})
     return stops
 
 

@@ -124,3 +124,13 @@ def test_the_same_exception_twice_before_ever_being_ready_is_permanent(supervise
     run.finish(78)
     assert [verdict["kind"] for verdict in run.verdicts()] == ["transient", "permanent"]
     assert all("KeyError" in (attempt / "output.log").read_text() for attempt in run.attempts())
+
+
+def test_user_signals_end_neither_the_supervisor_nor_its_guardian(supervise):
+    run = supervise("--tp", 1, "--", *STAND_IN).ready()
+    guardian = psutil.Process(run.find("Worker_TP0")["pid"]).ppid()
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
+        os.kill(guardian, number)
+        run.process.send_signal(number)
+    assert run.stop()["cause"] == "no-failure"
+    assert "guardian process died" not in run.output
