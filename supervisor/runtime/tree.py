@@ -11,6 +11,7 @@ from probes.pidfds import open_pidfd, reaped_status
 from probes.processes import Stat, ancestors, children, descendants, read_stat
 
 from ..core import events as e
+from ..core.process import AT_ONCE
 from .helpers import helper_pids
 from .killing import send_signal
 from .recorder import Recorder
@@ -52,6 +53,8 @@ class ProcessTree:
         self._recorder, self._guardian_pid = recorder, guardian_pid
         self.watched: dict[int, Watched] = {}
         self._bystanders: deque[tuple[float, Watched, str]] = deque(maxlen=16)
+        # A parent's report of its signal can overtake the child's own hello.
+        self._early_signals: deque[tuple[float, e.Signalled]] = deque(maxlen=64)
         # Called before a death is recorded, to take in what agents said before it.
         self.before_death: Callable[[], None] = lambda: None
 
@@ -98,6 +101,9 @@ class ProcessTree:
             self.watch(pid, stat.started, stat.name, named=True).named = True
             chain = above[: above.index(os.getpid())]
             self._recorder.record(e.ProcessSeen(pid=pid, name=stat.name, ancestors=chain))
+            for t, signalled in self._early_signals:
+                if signalled.pid == pid and self._recorder.now() - t < AT_ONCE:
+                    self._recorder.record(signalled)
         elif stat is None and parent is not None and not self._knows(pid):
             # Gone already; its parent's report of its status is on the way.
             self._recorder.record(e.ProcessSeen(pid=pid, name="?", ancestors=[parent, *ancestors(parent)]))
@@ -116,6 +122,9 @@ class ProcessTree:
                     self._recorder.record(e.Signalled(pid=watched.pid, signal=name, sender=sender))
         if target not in self.watched and self._knows(target):
             self._recorder.record(e.Signalled(pid=target, signal=name, sender=sender))
+        elif not self._knows(target):
+            signalled = e.Signalled(pid=target, signal=name, sender=sender)
+            self._early_signals.append((self._recorder.now(), signalled))
 
     def note_wait_status(self, pid: int, wait_status: int) -> None:
         """From whoever reaped it: the guardian, or a parent's agent."""
