@@ -10,6 +10,7 @@ from .process import agent, safely
 
 # A process has finished importing once this many looks in a row find its main thread doing something else.
 _LOOKS_AFTER_IMPORTS = 3
+_ACK_SECONDS = 0.25
 
 
 def introduce(identity: dict[str, Any]) -> None:
@@ -27,6 +28,9 @@ def introduce(identity: dict[str, Any]) -> None:
         if not agent.forked and "RAY_RAYLET_PID" not in os.environ:
             safely(_report_import)
         agent.spans.replay()
+    # A forked child can crash before its socket has connected, and would then never be known.
+    if agent.forked and agent.link:
+        agent.link.deliver("hello", agent.identity, _ACK_SECONDS)
 
 
 def plain_identity(role: str | None = None, rank: int | None = None) -> dict[str, Any]:

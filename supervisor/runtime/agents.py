@@ -165,7 +165,7 @@ class AgentLink:
         if isinstance(event, e.Exiting) or (isinstance(event, e.Raised) and event.fatal):
             self._tree.check()
         self._recorder.record(event)
-        if isinstance(event, e.Raised) and "id" in fields:
+        if isinstance(event, e.Raised | e.Identified) and "id" in fields:
             self.send(event.pid, "ack", id=fields["id"])
 
     def _forget_the_dead(self) -> None:
