@@ -1,6 +1,7 @@
 """Tells which engine a command line starts. A new engine adds its `recognise` here."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from .command import EngineCommand
@@ -45,3 +46,16 @@ def starts_own_workers(argv: Sequence[str], env: Mapping[str, str]) -> bool:
         return True
     engine = recognise(argv, env)
     return engine is not None and engine.starts_own_workers
+
+
+def is_ray_node(argv: Sequence[str], env: Mapping[str, str]) -> bool:
+    invocation = unwrap(argv, env)
+    return invocation is not None and (invocation.program, *invocation.args[:1]) == ("ray", "start")
+
+
+def replaces_lost_ranks(argv: Sequence[str], env: Mapping[str, str]) -> bool:
+    """Whether the command is a launcher that copes with the end of a rank by itself."""
+    invocation = unwrap(argv, env)
+    if invocation is None or invocation.program not in ("torchrun", "torch.distributed.run"):
+        return is_ray_node(argv, env)
+    return bool(re.search(r"(^| )--max[-_]restarts[ =][1-9]", " ".join(invocation.args)))

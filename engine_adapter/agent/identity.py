@@ -45,6 +45,7 @@ def plain_identity(role: str | None = None, rank: int | None = None) -> dict[str
         "rank": rank,
         "local_rank": _number("LOCAL_RANK"),
         "world_size": _number("WORLD_SIZE"),
+        "local_world_size": _number("LOCAL_WORLD_SIZE"),
     }
 
 

@@ -43,6 +43,7 @@ class Process:
     local_rank: int | None = None
     dp_rank: int | None = None
     world_size: int | None = None
+    local_world_size: int | None = None
     gpu: str | None = None
     engine: str | None = None
     reports_ready: bool = False

@@ -39,6 +39,10 @@ def awaited(state: State) -> str | None:
     expected = sum(d.local_ranks or 0 for d in state.described.values())
     # A job's ranks may finish before the others have started up.
     finished = sum(p.launched and p.role != "core" and p.finished for p in state.processes.values())
+    if not expected:
+        # Under another launcher, such as torchrun, only the ranks know how many they are.
+        expected = sum({p.node: p.local_world_size for p in living if p.local_world_size}.values())
+        finished = sum(p.is_rank and p.finished for p in state.processes.values())
     if started >= max(expected - finished, 1) or (not expected and any(p.ready for p in living)):
         return None
     return "its ranks"
@@ -115,6 +119,8 @@ def _why_starting(state: State) -> str:
 def _why_unready(state: State) -> str | None:
     if paused := next((p for p in state.processes.values() if p.paused), None):
         return f"{paused.name} is paused ({paused.paused})"
+    if state.manages_own_ranks and not state.has_ready_url and (missing := awaited(state)):
+        return f"waiting for {missing}"
     return state.stall.detail if state.stall else None
 
 

@@ -36,12 +36,26 @@ def cut_off(state: State) -> float:
     return state.teardown.t if state.teardown else float("inf")
 
 
+def _was_replaced(process: Process, state: State) -> bool:
+    ended = process.ended
+    return (
+        ended is not None
+        and process.is_rank
+        and any(
+            other.seen_at > ended.t and (other.dp_rank, other.rank) == (process.dp_rank, process.rank)
+            for other in state.processes.values()
+        )
+    )
+
+
 def _suspect(process: Process, state: State, catalogue: Catalogue) -> Suspect | None:
     error, ended = process.error, process.ended
     if ended_by_parent(process):
         return None
     # What the engine is left to cope with may still be what brings it down.
     vital = has_failed(process, state)
+    if not vital and _was_replaced(process, state):
+        return None
     if error and error.t <= cut_off(state):
         if catalogue.is_consequence(error.exception):
             return Suspect(Strength.CONSEQUENCE, error.t, process)

@@ -44,8 +44,9 @@ from .threads import in_thread
 from .tree import ProcessTree
 
 TICK = 0.5
+CALM_TICK = 1.0
 # A tick that comes this late means that the supervisor was paused, or starved.
-BLINK = 1.5
+BLINK = 1.0
 COMPUTING_WINDOW = 5.0
 LOOK_TIMEOUT = 2.0
 MAX_SOCKET_FOLDER = 70
@@ -177,9 +178,9 @@ class Node:
             "the list of processes", lambda: write_whole(path, msgspec.json.encode(footprint))
         )
 
-    async def _tick(self) -> None:
+    async def _tick(self) -> float:
         recorder = self.recorder
-        if self._ticked_at is not None and recorder.now() - self._ticked_at > TICK + BLINK:
+        if self._ticked_at is not None and recorder.now() - self._ticked_at > CALM_TICK + BLINK:
             recorder.record(e.Blinked())
         self.agents.receive()
         starting = recorder.state.ready_at is None or recorder.state.rules.ready_when_started
@@ -188,6 +189,7 @@ class Node:
         began = recorder.now()
         await self.sampler.sample()
         self._ticked_at = began
+        return CALM_TICK if self.sampler.is_calm() else TICK
 
     def _report_missing_agents(self) -> None:
         for reason in scene.missing_agents(self.folder):

@@ -9,9 +9,8 @@ from typing import Literal
 from engine_adapter import protocol
 from engine_adapter.builtin.launch import commands as builtin_commands
 from engine_adapter.command import EngineCommand
-from engine_adapter.engines import recognise
+from engine_adapter.engines import is_ray_node, recognise, replaces_lost_ranks
 from engine_adapter.environment import agent_environment
-from engine_adapter.invocation import unwrap
 from probes.engine_http import Endpoint
 
 from ..core.events import EngineDescribed
@@ -73,16 +72,15 @@ class Plan:
         return Endpoint(url, self.settings.engine_api_key or (engine.api_key if engine else None), own_socket)
 
     def describe(self, engine: EngineCommand | None, env: Mapping[str, str]) -> EngineDescribed:
-        invocation = unwrap(self.command, self.env)
-        # Ray starts and ends actors as it sees fit.
-        is_ray = invocation is not None and (invocation.program, *invocation.args[:1]) == ("ray", "start")
+        serves = self.settings.ready_url or (engine and engine.serves) or is_ray_node(self.command, self.env)
+        manages = (engine and engine.manages_own_ranks) or replaces_lost_ranks(self.command, self.env)
         return EngineDescribed(
             engine=engine.engine if engine else None,
-            serves=is_ray or bool(self.settings.ready_url or (engine and engine.serves)),
+            serves=bool(serves),
             has_ready_url=self.endpoint(engine) is not None,
             ranks=self.tp or (engine.ranks if engine else None),
             local_ranks=self.local_ranks or (engine.local_ranks if engine else None),
-            manages_own_ranks=is_ray or bool(engine and engine.manages_own_ranks),
+            manages_own_ranks=manages,
             flags=engine.flags if engine else {},
             facts={"trace_function": "1"} if env.get("VLLM_TRACE_FUNCTION", "0") not in ("", "0") else {},
         )

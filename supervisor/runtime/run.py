@@ -147,6 +147,8 @@ class Run:
         return next((v for v in self._incidents if v.cause != "no-failure"), None)
 
     def health(self) -> Health:
+        if self._health and self._health.state == "ready":
+            self._node.tree.check_now_and_then()
         if self._health is None:
             self._health = health_of(self._recorder.state, self._last_incident())
         return self._health

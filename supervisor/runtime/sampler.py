@@ -1,4 +1,4 @@
-"""Looks at the engine from outside, twice a second: who is there, who is stopped, and who is getting on."""
+"""Looks at the engine from outside: who is there, who is stopped, and who is getting on."""
 
 import asyncio
 import time
@@ -59,19 +59,22 @@ class Sampler:
         self._survey: asyncio.Task[tuple[Survey, bool]] | None = None
         self._surveyed_at = 0.0
 
-    def _is_calm(self, now: float) -> bool:
-        state = self._recorder.state
+    def is_calm(self) -> bool:
+        state, now = self._recorder.state, self._recorder.now()
         group = state.group_health
         if state.ready_at is None or state.stall or state.probe_trouble or (group and group.watchful):
             return False
-        if now - self._surveyed_at >= CALM_INTERVAL or self.ledger.has_unclaimed_files():
-            return False
-        return all(now - t < 0.5 for t, _ in waiting_work(state))
+        stopped = any(p.stopped_since is not None for p in state.living())
+        return not stopped and all(now - t < 0.5 for t, _ in waiting_work(state))
+
+    def _survey_is_due(self, now: float) -> bool:
+        overdue = now - self._surveyed_at >= CALM_INTERVAL
+        return overdue or not self.is_calm() or self.ledger.has_unclaimed_files()
 
     async def sample(self) -> None:
         now = self._recorder.now()
         self.oom.read()
-        if self._survey is None and not self._is_calm(now):
+        if self._survey is None and self._survey_is_due(now):
             self._surveyed_at = now
             self._survey = asyncio.create_task(in_thread(self._take_survey))
         if self._survey:

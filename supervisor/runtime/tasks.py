@@ -6,6 +6,8 @@ from typing import Any
 
 from .log import log
 
+PAUSE_AFTER_A_FAULT = 5.0
+
 
 class Tasks:
     """A fault in one of them is logged, and does not end the supervisor: that would end a healthy engine."""
@@ -18,15 +20,17 @@ class Tasks:
         self._running.add(task)
         task.add_done_callback(self._done)
 
-    def repeat(self, interval: float, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def repeat(self, interval: float, work: Callable[[], Coroutine[Any, Any, float | None]]) -> None:
+        """`work` may return another interval, for once."""
+
         async def loop() -> None:
             while True:
                 try:
-                    await work()
+                    pause = await work() or interval
                 except Exception:
                     log.exception("internal error; supervision goes on")
-                    await asyncio.sleep(5)
-                await asyncio.sleep(interval)
+                    pause = PAUSE_AFTER_A_FAULT
+                await asyncio.sleep(pause)
 
         self.start(loop())
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from .recorder import Recorder
 VIOLENT_SIGNALS = ("SIGKILL", "SIGSEGV", "SIGBUS", "SIGILL", "SIGABRT")
 BYSTANDER_REACH = 20.0
 MAX_UNNAMED_PIDFDS = 256
+# Of the time, however many ranks there are and however often they are asked after.
+CHECKING_SHARE = 0.05
 
 
 def signal_name(number: int) -> str:
@@ -55,6 +58,7 @@ class ProcessTree:
         self._bystanders: deque[tuple[float, Watched, str]] = deque(maxlen=16)
         # A parent's report of its signal can overtake the child's own hello.
         self._early_signals: deque[tuple[float, e.Signalled]] = deque(maxlen=64)
+        self._may_check_at = 0.0
         # Called before a death is recorded, to take in what agents said before it.
         self.before_death: Callable[[], None] = lambda: None
 
@@ -156,6 +160,14 @@ class ProcessTree:
                 code, name = _outcome(status)
                 self._recorder.record(e.Ended(pid=pid, exit_code=code, signal=name))
         return stopped
+
+    def check_now_and_then(self) -> None:
+        """For callers that come in bursts. A pidfd fires only once a process has given back its memory."""
+        began = time.monotonic()
+        if began >= self._may_check_at:
+            self.before_death()
+            self.check()
+            self._may_check_at = began + (time.monotonic() - began) / CHECKING_SHARE
 
     def _wait_status(self, watched: Watched, stat: Stat | None) -> int | None:
         if stat and stat.started == watched.started:

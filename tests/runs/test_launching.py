@@ -19,6 +19,24 @@ def test_a_torchrun_script_runs_unchanged_and_finishes_as_a_job(supervise):
     assert "nothing is known" not in run.output
 
 
+def test_under_torchrun_ready_waits_for_the_last_rank_and_its_restarts_are_its_own(supervise):
+    late = f"[ $RANK = 0 ] || until [ -e faults/go ]; do sleep 0.05; done; exec {' '.join(STAND_IN)}"
+    address = ("--master-addr", "127.0.0.1", "--master-port", free_port())
+    torchrun = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, *address)
+    run = supervise("--", *torchrun, "--max-restarts", 1, "--no-python", *shell(late))
+    run.wait(lambda: any(process.get("steps") for process in run.status()["processes"]), "rank 0")
+    assert run.code() == 503
+    run.inject("go", "")
+    run.ready()
+    (run.faults / "go").unlink()
+    run.signal("Worker_TP1", signal.SIGKILL)
+    run.wait_state("unready").inject("go", "")
+    second = run.ready().signal("Worker_TP1", signal.SIGKILL)
+    verdict = run.finish(75)
+    assert blamed(verdict) == ("killed", "Worker_TP1")
+    assert verdict["culprit"]["pid"] == second
+
+
 def test_health_opens_before_the_engine_and_follows_its_start_up(supervise):
     run = supervise("--tp", 2, "--", *STAND_IN, faults={"1.load": "hold()"})
     shards = {"done": 1, "total": 3, "unit": "shards"}
