@@ -23,7 +23,7 @@ def compare(title: str, rounds: int, contenders: Mapping[str, Callable[[], Figur
         first = statistics.median(next(iter(by_name.values())))
         for name, values in by_name.items():
             median = statistics.median(values)
-            ratio = f"{median / first:.3g}" if first and len(by_name) > 1 else ""
+            ratio = f"{median / first:.3g}" if first > 0 and len(by_name) > 1 else ""
             print(
                 f"| {measure} | {name} | {median:.4g} | {min(values):.4g} to {max(values):.4g} | {ratio} |",
                 flush=True,

@@ -1,13 +1,11 @@
 """The command line. Each command imports what it needs, so that `status` is quick and the daemon small."""
 
-import inspect
 import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
 
-import typer
+import click
 
 from ..config import values
 from ..config.load import load_settings
@@ -15,21 +13,13 @@ from ..config.options import OPTIONS, Option
 from ..errors import UsageError
 from ..settings import Settings
 
-app = typer.Typer(
-    help="Runs an LLM engine, says which process failed and why, and leaves nothing behind.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
 # The first word that is no option of ours starts the engine's command, with or without `--`.
 _TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
-Command = Annotated[list[str] | None, typer.Argument(metavar="COMMAND", help="The engine's command.")]
-Config = Annotated[str | None, typer.Option("--config", metavar="FILE", help="A TOML file of options.")]
-StateDir = Annotated[str | None, typer.Option("--state-dir", metavar="DIR", help=OPTIONS["state-dir"].help)]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_command = click.argument("command", nargs=-1)
+_config = click.option("--config", metavar="FILE", help="A TOML file of options.")
+_folder = click.option("--state-dir", metavar="DIR", help=OPTIONS["state-dir"].help)
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def main() -> None:
@@ -44,38 +34,13 @@ def main() -> None:
         sys.exit(2)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"supervise {version('supervise')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _before_any_command(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
-    ] = False,
-) -> None:
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="supervise", message="%(prog)s %(version)s")
+def app() -> None:
+    """Runs an LLM engine, says which process failed and why, and leaves nothing behind."""
     # Engine text may hold anything, and a terminal's encoding must not cost us the report.
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
-
-
-def _parameter(option: Option) -> inspect.Parameter:
-    """Values stay text here, so that a flag, a variable and a key are all read by the same code."""
-    kinds: dict[values.Reader, Any] = {values.switch: bool, values.environment: list[str] | None}
-    kind = kinds.get(option.read, str | None)
-    flag = typer.Option(
-        f"--{option.name}", metavar=option.metavar or None, help=option.help + _default(option)
-    )
-    return inspect.Parameter(
-        option.field,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=False if kind is bool else None,
-        annotation=Annotated[kind, flag],
-    )
 
 
 def _default(option: Option) -> str:
@@ -91,18 +56,24 @@ def _default(option: Option) -> str:
     return f"  [default: {default}]"
 
 
-def _with_every_option(function: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer one parameter per option, in place of the function's `**flags`."""
-    *fixed, _ = inspect.signature(function).parameters.values()
-    parameters = [*fixed, *(_parameter(option) for option in OPTIONS.values() if option.has_flag)]
-    function.__dict__["__signature__"] = inspect.Signature(parameters)
-    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+def _every_option(function: Callable[..., None]) -> Callable[..., None]:
+    """Values stay text here, so that a flag, a variable and a key are all read by the same code."""
+    for option in reversed([option for option in OPTIONS.values() if option.has_flag]):
+        function = click.option(
+            f"--{option.name}",
+            metavar=option.metavar or None,
+            is_flag=option.read is values.switch,
+            multiple=option.read is values.environment,
+            help=option.help + _default(option),
+        )(function)
     return function
 
 
 @app.command(context_settings=_TAKES_A_COMMAND)
-@_with_every_option
-def run(command: Command = None, config: Config = None, **flags: object) -> None:
+@_command
+@_config
+@_every_option
+def run(config: str | None, **flags: object) -> None:
     """Launch an engine and supervise it.
 
     \b
@@ -115,8 +86,8 @@ def run(command: Command = None, config: Config = None, **flags: object) -> None
     """
     from ..config.checks import check_settings
 
-    given = {field.replace("_", "-"): value for field, value in flags.items()}
-    settings = load_settings({**given, "command": command}, os.environ, config)
+    given = {field.replace("_", "-"): _listed(value) for field, value in flags.items()}
+    settings = load_settings(given, os.environ, config)
     check_settings(settings, os.environ)
     if settings.model is None and (given["engine-port"] or given["no-compile"]):
         raise UsageError(
@@ -129,12 +100,11 @@ def run(command: Command = None, config: Config = None, **flags: object) -> None
 
 
 @app.command()
-def status(
-    as_json: AsJson = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep the view up to date.")] = False,
-    state_dir: StateDir = None,
-    config: Config = None,
-) -> None:
+@_json
+@click.option("--watch", is_flag=True, help="Keep the view up to date.")
+@_folder
+@_config
+def status(as_json: bool, watch: bool, state_dir: str | None, config: str | None) -> None:
     """Show the state, and each process's phase and progress."""
     from .status import show_status, watch_status
 
@@ -142,16 +112,15 @@ def status(
 
 
 @app.command()
-def explain(
-    source: Annotated[
-        str | None,
-        typer.Argument(metavar="PATH", help="A log, a stored run or its id, or - for standard input."),
-    ] = None,
-    as_json: AsJson = False,
-    state_dir: StateDir = None,
-    config: Config = None,
-) -> None:
-    """Give the verdict for a log, or for the latest run that ended."""
+@click.argument("source", metavar="[PATH]", required=False)
+@_json
+@_folder
+@_config
+def explain(source: str | None, as_json: bool, state_dir: str | None, config: str | None) -> None:
+    """Give the verdict for a log, or for the latest run that ended.
+
+    PATH is a log, a stored run or its id, or - for standard input.
+    """
     from .explain import explain_source
 
     only = ("state-dir", "causes", "command", "env")
@@ -161,13 +130,15 @@ def explain(
 
 
 @app.command(context_settings=_TAKES_A_COMMAND)
-def doctor(
-    command: Command = None, as_json: AsJson = False, state_dir: StateDir = None, config: Config = None
-) -> None:
+@_command
+@_json
+@_folder
+@_config
+def doctor(command: tuple[str, ...], as_json: bool, state_dir: str | None, config: str | None) -> None:
     """Check the machine, and the command if given, without launching."""
     from . import doctor as checks
 
-    flags = {"state-dir": state_dir, "command": command}
+    flags = {"state-dir": state_dir, "command": _listed(command)}
     settings = load_settings(flags, os.environ, config, only=(*flags, "env", "tp", "nnodes", "model"))
     # The checks must see the machine as the engine would.
     os.environ.update(settings.env)
@@ -175,12 +146,11 @@ def doctor(
 
 
 @app.command("clear-gpu-fault")
-def clear_gpu_fault(
-    uuid: Annotated[str | None, typer.Argument(metavar="UUID", help="Left out: every GPU.")] = None,
-    state_dir: StateDir = None,
-    config: Config = None,
-) -> None:
-    """Forget a remembered GPU fault, once the GPU is reset."""
+@click.argument("uuid", required=False)
+@_folder
+@_config
+def clear_gpu_fault(uuid: str | None, state_dir: str | None, config: str | None) -> None:
+    """Forget a remembered GPU fault, once the GPU is reset. With no UUID, those of every GPU."""
     from . import doctor as checks
 
     sys.exit(checks.clear_gpu_fault(_state_dir(state_dir, config), uuid))
@@ -188,7 +158,9 @@ def clear_gpu_fault(
 
 def _add_control_command(name: str, help: str) -> None:
     @app.command(name, help=help)
-    def control(state_dir: StateDir = None, config: Config = None) -> None:
+    @_folder
+    @_config
+    def control(state_dir: str | None, config: str | None) -> None:
         from .remote import send
 
         sys.exit(send(_state_dir(state_dir, config), name))
@@ -199,6 +171,11 @@ _add_control_command("drain", "Fail the health check, so that traffic leaves; th
 _add_control_command("resume", "End a drain.")
 _add_control_command("restart", "Drain, stop and launch the engine again.")
 _add_control_command("stop", "Drain and stop the engine, and wait until the supervisor has ended.")
+
+
+def _listed(value: object) -> object:
+    """Click gives what may be repeated as a tuple, and an empty one where it was left out."""
+    return list(value) or None if isinstance(value, tuple) else value
 
 
 def _state_dir(flag: str | None, config: str | None) -> Path:
