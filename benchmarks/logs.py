@@ -2,10 +2,11 @@
 
 import functools
 import itertools
-import os
 import random
+import re
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -41,10 +42,15 @@ def _write_log(path: Path, megabytes: int) -> Path:
 def _explain(path: Path) -> Figures:
     began = now()
     child = subprocess.Popen([OWN_BIN / "supervise", "explain", path], stdout=subprocess.PIPE)
+    peak = "0"
+    # Not ru_maxrss, which starts from this process's own size.
+    while found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text()):
+        peak = found[1]
+        time.sleep(0.01)
     if not child.stdout or b"[gpu-oom]" not in child.stdout.read():
         raise RuntimeError("explain missed the failure")
-    usage = os.wait4(child.pid, 0)[2]
-    return {"Seconds": now() - began, "Peak memory, MiB": usage.ru_maxrss / 1024}
+    child.wait()
+    return {"Seconds": now() - began, "Peak memory, MiB": int(peak) / 1024}
 
 
 def explain(rounds: int) -> None:

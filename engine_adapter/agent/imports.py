@@ -52,6 +52,10 @@ class _Loader:
         for callback in _after.pop(self._spec.name, ()):
             _run(callback, module)
 
+    # CPython keeps frames in chunks of 16 KiB, and maps and unmaps one at each call across a chunk's end.
+    # This frame moves those ends, which can slow a large import, so it takes a chunk with room to spare.
+    exec_module.__code__ = exec_module.__code__.replace(co_stacksize=1 << 15)
+
 
 class Finder:
     def __init__(self) -> None:

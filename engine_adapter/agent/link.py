@@ -14,7 +14,8 @@ import zmq
 
 from .. import protocol
 
-TICK_SECONDS = 0.5
+_TICK_SECONDS = 0.5
+_IDLE_TICK_SECONDS = 1.0
 _QUEUED_MESSAGES = 10_000
 _LINGER_MS = 500
 # How long to wait for an acknowledgement from a supervisor that did not give the last one.
@@ -26,6 +27,7 @@ class Link:
     """Sends on the caller's thread, so that a message leaves even if the engine then holds the GIL for good.
 
     `lock` guards the socket. `obey` and `tick` run on the agent's thread, and must not raise.
+    `tick` returns whether the process is idle.
     """
 
     def __init__(
@@ -33,7 +35,7 @@ class Link:
         folder: str,
         lock: threading.RLock,
         obey: Callable[[dict[str, Any]], object],
-        tick: Callable[[], object],
+        tick: Callable[[], bool],
     ) -> None:
         self._lock, self._obey, self._tick = lock, obey, tick
         self._pid = os.getpid()
@@ -102,7 +104,7 @@ class Link:
         return bool(int(self._socket.getsockopt(zmq.EVENTS)) & int(zmq.POLLIN))
 
     def _run(self) -> None:
-        due = time.monotonic() + TICK_SECONDS
+        due = time.monotonic() + _TICK_SECONDS
         try:
             self._receive()
             while not self._socket.closed:
@@ -115,8 +117,8 @@ class Link:
                 if events:
                     self._receive()
                 if time.monotonic() >= due:
-                    self._tick()
-                    due = time.monotonic() + TICK_SECONDS
+                    idle = self._tick()
+                    due = time.monotonic() + (_IDLE_TICK_SECONDS if idle else _TICK_SECONDS)
         except (zmq.ZMQError, OSError):
             return
 

@@ -51,7 +51,7 @@ class Agent:
         self.chores: list[Callable[[], object]] = []
         self.obey: Callable[[dict[str, Any]], object] = lambda order: None
         self._heartbeat: dict[str, Any] = {}
-        self._heartbeat_at = 0.0
+        self._heartbeat_at = self._changed_at = 0.0
 
     def _after_fork(self) -> None:
         self._inherited.append(self.link)
@@ -104,14 +104,17 @@ class Agent:
             self._warnings.append(text)
             self.report("warning", text=text)
 
-    def _tick(self) -> None:
+    def _tick(self) -> bool:
         if self.identity:
             for chore in (*self.chores, self.spans.tick, self._beat):
                 safely(chore)
+        return time.monotonic() - self._changed_at > _QUIET_HEARTBEAT_SECONDS and not self.spans.any_open
 
     def _beat(self) -> None:
         beat = {"steps": self.steps, "busy": self.open_steps > 0, **(safely(self.sample) or {})}
         now = time.monotonic()
+        if beat != self._heartbeat:
+            self._changed_at = now
         if beat != self._heartbeat or now - self._heartbeat_at >= _QUIET_HEARTBEAT_SECONDS:
             self._heartbeat, self._heartbeat_at = beat, now
             self.report("heartbeat", **beat)

@@ -36,6 +36,10 @@ class Spans:
         # The identity of the last exception to leave a span, and the innermost span that it left.
         self._last_failure = (0, "")
 
+    @property
+    def any_open(self) -> bool:
+        return bool(self._open)
+
     def find(self, name: str) -> Span | None:
         span = self._open.get(name)
         return span if span and span.holders else None

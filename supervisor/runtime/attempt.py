@@ -27,8 +27,8 @@ LOOK_TIMEOUT = 5.0
 # After an exception, the engine gets to print it, and other ranks to raise theirs.
 UNWIND_TIMEOUT = 2.0
 QUIET_OUTPUT = 0.3
-# Agents report a request's arrival up to half a second late.
-REPORT_LAG = 0.7
+# Agents report a request's arrival up to a second late.
+REPORT_LAG = 1.2
 OTHER_NODES_TIMEOUT = 15.0
 
 
