@@ -14,6 +14,7 @@ from pathlib import Path
 from engine_adapter.ipc_names import is_ipc_name
 from probes.shared_memory import FOLDER
 from tests.agent.hub import serve_hub
+from tests.harness import request
 from tests.models import write_tiny_model
 from tests.real_vllm.engine import Vllm, write_plugin
 
@@ -54,7 +55,10 @@ def _terminate(run: Job, vllm: Vllm) -> None:
 
 def _terminate_in_a_request(run: Job, vllm: Vllm) -> None:
     def ask() -> None:
-        run.lines.append((0.0, f"request ended with {vllm.complete(tokens=30, timeout=PATIENCE - 2)}"))
+        body = {"prompt": "Hello", "max_tokens": 30, "ignore_eos": True}
+        whole = '"completion_tokens":30' in request(vllm.port, "/v1/completions", body, timeout=PATIENCE)[1]
+        if whole:
+            (run.folder / "finished").touch()
 
     (run.folder / "0.step").write_text("# always\ntime.sleep(0.1)")
     threading.Thread(target=ask, daemon=True).start()
@@ -82,7 +86,7 @@ FAULTS = (
     Fault("Worker killed, starting", RANK_1, KILL, starting=_signal("Worker_TP1", signal.SIGKILL)),
     Fault("Worker stopped, serving", RANK_1, STOPPED, serving=_signal("Worker_TP1", signal.SIGSTOP)),
     Fault("Worker stopped, starting", RANK_1, STOPPED, starting=_signal("Worker_TP1", signal.SIGSTOP)),
-    Fault("Weights are a FIFO", r"Worker_TP|rank \d", r"model\.safetensors", weights=_make_fifo),
+    Fault("Weights are a FIFO", r"Worker_TP\d|VllmWorker-\d", r"model\.safetensors", weights=_make_fifo),
     Fault("API server killed", "APIServer", KILL, serving=_kill_server),
     Fault("SIGTERM, starting", None, r"SIGTERM|terminated", starting=_terminate),
     Fault("SIGTERM in a request", None, None, serving=_terminate_in_a_request),
@@ -151,13 +155,11 @@ def _outcome(fault: Fault, supervised: bool, plugin: Path) -> str:
         time.sleep(2)
         status, left = run.process.poll(), len(run.processes())
         files = sum(map(is_ipc_name, set(os.listdir(FOLDER)) - shared_before))
+        answer = "finished" if (run.folder / "finished").exists() else "cut short"
         printed = [line for _, line in run.lines[struck:]]
     # The prefix says who printed a line, not whom it blames.
     last = [re.sub(r"^\(\S+ pid=\d+\)", "", line) for line in printed[-LAST_LINES:]]
-    answered = next((line for line in printed if line.startswith("request ended")), "request lost")
-    note = ("; request " + ("finished" if answered.endswith("200") else "lost")) * (
-        fault.serving is _terminate_in_a_request
-    )
+    note = f"; request {answer}" if fault.serving is _terminate_in_a_request else ""
     ending = "runs on" if status is None else f"{status}"
     behind = "-" if status is None else f"{left} + {files}"
     return f"{_names(fault.culprit, last)} | {_names(fault.cause, last)} | {ending}{note} | {behind}"

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -11,6 +12,11 @@ from .harness import Supervised, wait_for
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="a skip is a failure, unless it is for a GPU")
+
+
+def pytest_configure():
+    # A shell ignores SIGINT in what it runs in the background, and the tests' children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _refuse_skip(report, config):

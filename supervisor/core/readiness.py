@@ -108,7 +108,12 @@ def run_state(state: State) -> tuple[RunState, str | None]:
 
 
 def _why_starting(state: State) -> str:
-    if state.launched_at is not None and state.rules.nnodes == 1 and not can_become_ready(state):
+    importing = any(p.open_spans for p in state.living())
+    if (
+        state.launched_at is not None
+        and state.rules.nnodes == 1
+        and not (importing or can_become_ready(state))
+    ):
         return NOTHING_KNOWN
     if waiting_for := awaited(state):
         return f"waiting for {waiting_for}"
@@ -119,6 +124,9 @@ def _why_starting(state: State) -> str:
 def _why_unready(state: State) -> str | None:
     if paused := next((p for p in state.processes.values() if p.paused), None):
         return f"{paused.name} is paused ({paused.paused})"
+    late = next((p for p in state.living() if p.reports_ready and not p.ready), None)
+    if late and not (state.manages_own_ranks or state.rules.ready_when_started):
+        return f"waiting for {late.name}"
     if state.manages_own_ranks and not state.has_ready_url and (missing := awaited(state)):
         return f"waiting for {missing}"
     return state.stall.detail if state.stall else None

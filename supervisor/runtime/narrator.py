@@ -109,7 +109,7 @@ class Narrator:
         self._run_state = name
         if name == "ready":
             log.info("ready", seconds=round(now - (self._state.launched_at or 0), 1))
-        else:
+        elif name != "starting":  # The launch has its own line.
             (log.warning if name in ("unready", "failed") else log.info)(name, reason=reason)
 
     def _tell_progress(self, now: float) -> None:
@@ -117,7 +117,7 @@ class Narrator:
         if self._run_state != "starting" or state.launched_at is None:
             return
         reason = run_state(state)[1]
-        if reason == NOTHING_KNOWN and not any(p.open_spans for p in state.living()):
+        if reason == NOTHING_KNOWN:
             if now - max(state.launched_at, *(p.advanced_at for p in state.living()), 0) >= UNKNOWN_AFTER:
                 self._once(f"not ready so far, and {reason}")
         elif now - max(self._spoke_at, state.launched_at) >= PROGRESS_INTERVAL:

@@ -103,3 +103,9 @@ def test_a_worker_that_is_too_busy_to_answer_is_unready_but_not_killed():
     story.wait(600, each_second=[e.Sampled(active=[WORKER])])
     assert (run_state(story.state)[0], story.killed) == ("unready", False)
     assert story.wait(240).killed
+
+
+def test_a_process_that_promises_ready_after_the_rest_are_is_waited_for():
+    story = Story().serving().tell(e.Identified(pid=CORE, reports_ready=True))
+    assert run_state(story.state) == ("unready", "waiting for EngineCore")
+    assert run_state(story.tell(e.ProcessReady(pid=CORE)).state)[0] == "ready"

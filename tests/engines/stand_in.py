@@ -21,10 +21,26 @@ from faults import point
 import engine_adapter as sdk
 
 
-def rank_main(rank, local_rank=None):
-    if local_rank is not None:
-        os.environ.update(RANK=str(rank), LOCAL_RANK=str(local_rank))
-    sdk.identify(role="worker")
+def introduce(parent, **identity):
+    """A parent is not ready until its child has said who it is."""
+    sdk.identify(**identity)
+    if parent:
+        os.write(parent, b".")
+
+
+def start(target, *arguments):
+    heard, tell = os.pipe()
+    child = multiprocessing.Process(target=target, args=(*arguments, tell))
+    child.start()
+    os.close(tell)
+    os.read(heard, 1)
+    return child
+
+
+def rank_main(rank, parent=None):
+    if parent:
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
+    introduce(parent, role="worker")
     with sdk.phase("load"):
         sdk.progress(1, 3, "shards")
         point(rank, "load")
@@ -46,12 +62,10 @@ def follow(children):
     os._exit(0)
 
 
-def core_main(ranks):
-    sdk.identify(role="core")
+def core_main(ranks, parent):
+    introduce(parent, role="core")
     point("core", "start")
-    workers = [multiprocessing.Process(target=rank_main, args=(rank, rank)) for rank in range(ranks)]
-    for worker in workers:
-        worker.start()
+    workers = [start(rank_main, rank) for rank in range(ranks)]
     sdk.ready()
     follow(workers)
 
@@ -81,8 +95,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def serve(port, ranks):
     sdk.identify(role="frontend", name="Server")
     point("server", "start")
-    core = multiprocessing.Process(target=core_main, args=(ranks,))
-    core.start()
+    core = start(core_main, ranks)
     server = http.server.ThreadingHTTPServer(("127.0.0.1", port), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     sdk.ready()

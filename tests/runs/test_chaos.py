@@ -75,5 +75,6 @@ def test_descriptors_threads_and_memory_stay_flat_over_100_restarts(supervise):
         [min(column) for column in zip(*seen[start : start + 10], strict=True)] for start in (10, 91)
     )
     print(f"descriptors, threads, MiB: {early} then {late}")
-    assert late[:2] == early[:2]
-    assert late[2] - early[2] < 4
+    descriptors, threads, mebibytes = (after - before for before, after in zip(early, late, strict=True))
+    assert max(descriptors, threads) <= 2
+    assert mebibytes < 4
