@@ -132,6 +132,7 @@ def job() -> Iterator[Job]:
         try:
             yield started
         finally:
+            started.note_shared_memory()
             # The launcher first, so that it restarts nothing and a guardian can clear up.
             if started.process.poll() is None:
                 started.process.kill()
