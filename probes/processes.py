@@ -42,10 +42,6 @@ class Stat:
         return self._number(4)
 
     @property
-    def session(self) -> int:
-        return self._number(6)
-
-    @property
     def faults(self) -> tuple[int, int]:
         """Minor, major."""
         return self._number(10), self._number(12)

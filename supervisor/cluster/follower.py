@@ -1,7 +1,5 @@
 """Any other node: launches once the leader has admitted it, and decides only when it has lost the leader."""
 
-from msgspec.structs import replace
-
 from ..core import events as e
 from ..core.conclusion import conclude
 from ..core.event import Event
@@ -72,7 +70,7 @@ class _Follower:
     async def _leave_running_if_observing(self) -> None:
         state = self._state
         if state.rules.observe_only and state.living() and not state.stop:
-            self._report(replace(self._own_verdict(), next="Left running: --observe-only is set."))
+            self._report(self._own_verdict())
             await self._recorder.until(lambda: state.stop or not state.living())
 
     def _decide_alone(self, budget: Budget) -> Decision:

@@ -4,8 +4,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
-from msgspec.structs import replace
-
 from probes.connections import has_clients
 
 from ..core import events as e
@@ -93,7 +91,7 @@ class _Attempt:
                 continue  # A late report explained it.
             if not state.rules.observe_only or state.stop or not state.living():
                 return
-            self._report(replace(self._verdict(), next="Left running: --observe-only is set."))
+            self._report(self._verdict())
             await until(lambda: state.stop or not state.living() or not in_trouble(state))
 
     async def _gather(self) -> None:

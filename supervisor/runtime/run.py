@@ -6,6 +6,8 @@ import time
 from collections import Counter, deque
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from ..core import events as e
 from ..core.journal_format import FORMAT
 from ..core.policy import Budget, Decision
@@ -106,6 +108,7 @@ class Run:
             self._failures[verdict.cause] += 1
 
     def _report_and_go_on(self, verdict: Verdict) -> None:
+        verdict = replace(verdict, next="Left running: --observe-only is set.")
         self._recorder.record(e.Concluded(verdict=verdict))
         self._store(verdict)
         self._announce(verdict)
