@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from . import health, logs, overhead, ranks, vllm_faults, vllm_speed
+from . import health, logs, overhead, ranks, vllm_faults, vllm_pair, vllm_recovery
 
 PARTS = {
     "kill": ranks.kill,
@@ -12,7 +12,8 @@ PARTS = {
     "step": overhead.step,
     "commands": overhead.commands,
     "explain": logs.explain,
-    "vllm": vllm_speed.compare_launchers,
+    "pair": vllm_pair.side_by_side,
+    "vllm": vllm_recovery.compare_launchers,
     "faults": vllm_faults.table,
 }
 

@@ -53,4 +53,6 @@ def _round() -> Figures:
 
 
 def latency(rounds: int) -> None:
-    compare(f"{REQUESTS_PER_SECOND} health requests a second under a flood", rounds, {"supervise": _round})
+    compare(
+        f"{REQUESTS_PER_SECOND} health requests a second under a flood", 3 * rounds, {"supervise": _round}
+    )

@@ -19,7 +19,7 @@ from tests.models import write_tiny_model
 from tests.real_vllm.engine import Vllm, write_plugin
 
 from .job import VLLM_VENV, Job, job, until
-from .vllm_speed import kill_titled
+from .vllm_engine import kill_titled
 
 # A screenful: what someone on call sees without searching.
 LAST_LINES = 25
