@@ -1,4 +1,4 @@
-"""Tells which engine a command line starts. A new engine adds its `recognise` here."""
+"""The known engines, and the launchers of ranks. A new engine is listed here, and nowhere else."""
 
 import os
 import re
@@ -7,10 +7,16 @@ from collections.abc import Mapping, Sequence
 from .command import EngineCommand
 from .invocation import unwrap
 from .llamacpp import command as llamacpp
+from .llamacpp.log_format import FORMAT as LLAMACPP_LOG
 from .sglang import command as sglang
+from .sglang.log_format import FORMAT as SGLANG_LOG
 from .vllm import command as vllm
+from .vllm.log_format import FORMAT as VLLM_LOG
 
 _RECOGNISERS = (vllm.recognise, sglang.recognise, llamacpp.recognise)
+LOG_FORMATS = (VLLM_LOG, SGLANG_LOG, LLAMACPP_LOG)
+# In start-up or after a failure, these answer a stop with nothing but delay and misleading errors.
+STOP_ONLY_WHILE_SERVING = ("vllm",)
 _LAUNCHERS = (
     ("torchrun",),
     ("torch.distributed.run",),

@@ -1,34 +1,31 @@
-"""Who listens on a TCP port, read from /proc without connecting to it."""
+"""Who listens on a TCP port, and whether it has clients. Read from /proc, without connecting."""
 
 import contextlib
 import os
-from pathlib import Path
 
-_LISTEN = "0A"
+from .processes import all_pids, read_proc, read_stat
+
+_ESTABLISHED, _LISTEN = "01", "0A"
 
 
-def is_listening(port: int) -> bool:
-    return bool(_listeners(port))
+def has_clients(port: int) -> bool:
+    return bool(_sockets(port, _ESTABLISHED))
 
 
 def port_holder(port: int) -> tuple[int, str] | None:
     """The pid and name of a listener; None if there is none, or it is another user's or container's."""
-    if sockets := _listeners(port):
-        for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+    if sockets := _sockets(port, _LISTEN):
+        for pid in sorted(all_pids()):
             with contextlib.suppress(OSError):
-                if _holds(pid, sockets):
-                    return pid, Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
+                if _holds(pid, sockets) and (stat := read_stat(pid)):
+                    return pid, stat.name
     return None
 
 
-def _listeners(port: int) -> set[str]:
-    sockets = set()
-    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
-        with contextlib.suppress(OSError), open(table) as rows:
-            for row in map(str.split, rows):
-                if len(row) > 9 and row[3] == _LISTEN and row[1].endswith(f":{port:04X}"):
-                    sockets.add(f"socket:[{row[9]}]")
-    return sockets
+def _sockets(port: int, state: str) -> set[str]:
+    tables = (read_proc(f"/proc/net/{table}") or b"" for table in ("tcp", "tcp6"))
+    rows = (line.split() for table in tables for line in table.decode().splitlines()[1:])
+    return {f"socket:[{row[9]}]" for row in rows if row[3] == state and row[1].endswith(f":{port:04X}")}
 
 
 def _holds(pid: int, sockets: set[str]) -> bool:

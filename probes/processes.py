@@ -133,15 +133,18 @@ def title(stat: Stat) -> str:
     return words[0].strip()[:60] if len(stat.name) == 15 and words[0].startswith(stat.name) else stat.name
 
 
+def boot_id() -> str:
+    return (read_proc("/proc/sys/kernel/random/boot_id") or b"unknown").decode().strip()
+
+
 def boot_and_namespace() -> str:
     """Pids and start times mean something only within this."""
-    boot = (read_proc("/proc/sys/kernel/random/boot_id") or b"").decode().strip()
     first = read_stat(1)
     try:
         namespace = os.readlink("/proc/self/ns/pid")
     except OSError:
         namespace = ""
-    return f"{boot} {namespace} {first.started if first else ''}"
+    return f"{boot_id()} {namespace} {first.started if first else ''}"
 
 
 def with_variable(name: str, value: str) -> list[Stat]:

@@ -2,8 +2,9 @@
 
 import textwrap
 
+from .core.quantities import duration_label
 from .core.verdict import PhaseSummary, ProcessRef, Teardown, Verdict
-from .terminal import duration_label, one_line, phase_label, plain, progress_label
+from .terminal import one_line, phase_label, plain, progress_label
 
 _WIDTH = 110
 _LABEL_WIDTH = 13

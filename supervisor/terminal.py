@@ -1,8 +1,9 @@
-"""Text for a terminal: engine text made harmless, and quantities made readable."""
+"""Text for a terminal: whatever an engine wrote in it is made harmless."""
 
 import os
 import re
 
+from .core.quantities import size_label
 from .core.verdict import Progress
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,32}[mK]")
@@ -25,25 +26,6 @@ def one_line(text: str, limit: int = 1000) -> str:
 
 def phase_label(phase: str) -> str:
     return one_line(phase, 40).replace("_", " ")
-
-
-def duration_label(seconds: float) -> str:
-    if seconds < 0.95:
-        return f"{seconds:.1f}s"
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes < 2:
-        return f"{round(seconds)}s"
-    hours, minutes = divmod(minutes, 60)
-    if not hours:
-        return f"{minutes}m{rest:02}s"
-    return f"{hours}h{minutes:02}m" if hours < 48 else f"{hours // 24}d{hours % 24:02}h"
-
-
-def size_label(count: float) -> str:
-    for unit, scale in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if count >= scale:
-            return f"{count / scale:.1f} {unit}"
-    return f"{count:.0f} B"
 
 
 def progress_label(progress: Progress) -> str:

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..core.status import ProcessStatus, Status
-from .table import footer, header, in_order, process_rows
+from .table import footer, header, process_rows
 
 _BAR_WIDTH = 16
 _STATE_COLOURS = {"ready": "green", "unready": "red", "failed": "red"}
@@ -37,7 +37,7 @@ def _table(status: Status, frame: int) -> Table:
     for heading in headings[:-1]:
         table.add_column(heading, no_wrap=True)
     table.add_column(headings[-1])
-    for process, (*cells, progress) in zip(in_order(status), rows, strict=True):
+    for process, (*cells, progress) in zip(status.processes, rows, strict=True):
         bar = Text.assemble(_bar(process, frame), " ", progress)
         table.add_row(*map(Text, cells), bar, style=None if process.alive else "red")
     return table

@@ -86,7 +86,7 @@ def run(config: str | None, **flags: object) -> None:
     """
     from ..config.checks import check_settings
 
-    given = {field.replace("_", "-"): _listed(value) for field, value in flags.items()}
+    given = {field.replace("_", "-"): value for field, value in flags.items()}
     settings = load_settings(given, os.environ, config)
     check_settings(settings, os.environ)
     if settings.model is None and (given["engine-port"] or given["no-compile"]):
@@ -136,13 +136,13 @@ def explain(source: str | None, as_json: bool, state_dir: str | None, config: st
 @_config
 def doctor(command: tuple[str, ...], as_json: bool, state_dir: str | None, config: str | None) -> None:
     """Check the machine, and the command if given, without launching."""
-    from . import doctor as checks
+    from .doctor import check_and_report
 
-    flags = {"state-dir": state_dir, "command": _listed(command)}
+    flags = {"state-dir": state_dir, "command": command}
     settings = load_settings(flags, os.environ, config, only=(*flags, "env", "tp", "nnodes", "model"))
     # The checks must see the machine as the engine would.
     os.environ.update(settings.env)
-    sys.exit(checks.doctor(settings, as_json))
+    sys.exit(check_and_report(settings, as_json))
 
 
 @app.command("clear-gpu-fault")
@@ -151,9 +151,9 @@ def doctor(command: tuple[str, ...], as_json: bool, state_dir: str | None, confi
 @_config
 def clear_gpu_fault(uuid: str | None, state_dir: str | None, config: str | None) -> None:
     """Forget a remembered GPU fault, once the GPU is reset. With no UUID, those of every GPU."""
-    from . import doctor as checks
+    from .clear_gpu_fault import clear_and_report
 
-    sys.exit(checks.clear_gpu_fault(_state_dir(state_dir, config), uuid))
+    sys.exit(clear_and_report(_state_dir(state_dir, config), uuid))
 
 
 def _add_control_command(name: str, help: str) -> None:
@@ -171,11 +171,6 @@ _add_control_command("drain", "Fail the health check, so that traffic leaves; th
 _add_control_command("resume", "End a drain.")
 _add_control_command("restart", "Drain, stop and launch the engine again.")
 _add_control_command("stop", "Drain and stop the engine, and wait until the supervisor has ended.")
-
-
-def _listed(value: object) -> object:
-    """Click gives what may be repeated as a tuple, and an empty one where it was left out."""
-    return list(value) or None if isinstance(value, tuple) else value
 
 
 def _state_dir(flag: str | None, config: str | None) -> Path:

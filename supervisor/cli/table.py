@@ -1,10 +1,9 @@
 """The status as plain text: a header, a row for each process, then GPUs and warnings."""
 
+from ..core.quantities import duration_label, size_label
 from ..core.status import GpuStatus, ProcessStatus, Status
 from ..report import headline
-from ..terminal import duration_label, one_line, phase_label, progress_label, size_label
-
-_ROLE_ORDER = {"frontend": 0, "core": 1, "worker": 2}
+from ..terminal import one_line, phase_label, progress_label
 
 
 def render_status(status: Status) -> str:
@@ -26,18 +25,11 @@ def header(status: Status) -> list[str]:
     return [line, f"  {one_line(status.reason)}"] if status.reason else [line]
 
 
-def in_order(status: Status) -> list[ProcessStatus]:
-    return sorted(
-        status.processes,
-        key=lambda each: (_ROLE_ORDER.get(each.role or "", 3), each.dp_rank or 0, each.rank or 0, each.node),
-    )
-
-
 def process_rows(status: Status) -> list[list[str]]:
-    """The headings, then one row for each process of `in_order`; progress is the last column."""
+    """The headings, then one row for each process; progress is the last column."""
     if not status.processes:
         return []
-    rows = [_cells(process) for process in in_order(status)]
+    rows = [_cells(process) for process in status.processes]
     unused = {"NODE": not any(each.node for each in status.processes)}
     unused["DP"] = not any(each.dp_rank for each in status.processes)
     headings = [heading for heading in rows[0] if not unused.get(heading)]

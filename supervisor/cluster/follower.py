@@ -1,11 +1,9 @@
 """Any other node: launches once the leader has admitted it, and decides only when it has lost the leader."""
 
 from ..core import events as e
-from ..core.conclusion import conclude
 from ..core.event import Event
 from ..core.policy import EXIT_USAGE, Budget, Decision, decide
-from ..core.verdict import Verdict
-from ..runtime.attempt import Report
+from ..runtime.attempt import Report, record_decision
 from ..runtime.log import log
 from ..runtime.node import Node
 from ..runtime.start import launch_if_fit
@@ -64,21 +62,17 @@ class _Follower:
         concluded = self._state.concluded
         return concluded if concluded and concluded.exit_status is not None else None
 
-    def _own_verdict(self) -> Verdict:
-        return conclude(self._state, self._node.context.catalogue, self._recorder.now())
-
     async def _leave_running_if_observing(self) -> None:
         state = self._state
         if state.rules.observe_only and state.living() and not state.stop:
-            self._report(self._own_verdict())
+            self._report(self._node.verdict())
             await self._recorder.until(lambda: state.stop or not state.living())
 
     def _decide_alone(self, budget: Budget) -> Decision:
-        decision = decide(self._own_verdict(), self._state, budget)
+        decision = decide(self._node.verdict(), self._state, budget)
         if self._turned_away:
             decision = Decision(decision.verdict, budget, EXIT_USAGE)
-        self._recorder.record(e.Concluded(verdict=decision.verdict, exit_status=decision.exit_status))
-        return decision
+        return record_decision(self._node, decision)
 
     def _forward(self, event: Event) -> None:
         if event.node == self._state.start.node and not isinstance(event, KEPT_HERE) and not self._is_alone():

@@ -27,7 +27,8 @@ def check_settings(settings: Settings, environ: Mapping[str, str]) -> None:
         raise UsageError("--ready-url and --ready-when both say when the engine is ready; keep one")
     if settings.token and not (settings.token.isascii() and settings.token.isprintable()):
         raise UsageError("the token goes in an HTTP header, so it must be printable ASCII")
-    _check_nodes(settings)
+    if settings.leader and settings.leader[1] == 0:
+        raise UsageError("--leader needs a port that the other nodes can know, not 0")
 
 
 def _check_command(settings: Settings, env: Mapping[str, str]) -> None:
@@ -61,17 +62,6 @@ def _check_builtin_engine(settings: Settings) -> None:
             f"--model needs the torch extra ({', '.join(missing)} not installed); "
             "in a checkout of supervise, run: pip install '.[torch]'"
         )
-
-
-def _check_nodes(settings: Settings) -> None:
-    if settings.leader and settings.leader[1] == 0:
-        raise UsageError("--leader needs a port that the other nodes can know, not 0")
-    if settings.nnodes is None:
-        return
-    if settings.node_rank is not None and settings.node_rank >= settings.nnodes:
-        raise UsageError(f"--node-rank counts from 0, so it must be below --nnodes {settings.nnodes}")
-    if settings.tp is not None and settings.tp % settings.nnodes:
-        raise UsageError(f"--tp {settings.tp} ranks cannot be spread evenly over --nnodes {settings.nnodes}")
 
 
 def _check_runnable(argv: Sequence[str], env: Mapping[str, str], what: str) -> None:

@@ -6,6 +6,7 @@ from . import events as e
 from .catalogue import Catalogue
 from .deaths import finding_for, signal_finding, signal_in_shell_status
 from .phases import engine_phase, phase_of
+from .quantities import some_of
 from .signs import culprit_of, ended_by_parent, failed_at, gpu_fault, has_failed, terminated_from_outside
 from .stall_blame import stall_finding
 from .state import State
@@ -215,7 +216,7 @@ def _with_rivals(
     own = finding_for(first.process, state, catalogue)
     rivals = [(s, finding_for(s.process, state, catalogue)) for s in others if s.strength is Strength.ORIGIN]
     if alike := [s.process.name for s, f in rivals if likeness(f) == likeness(own) and own.cause != "exited"]:
-        text = f"{', '.join(alike[:8])}{' and more' if len(alike) > 8 else ''} failed in the same way."
+        text = f"{some_of(alike, 8)} failed in the same way."
         return replace(finding, evidence=[*finding.evidence, Evidence("supervisor", text)])
     close = [s for s, f in rivals if s.t - first.t < SAME_MOMENT and f.cause == own.cause == "exited"]
     close = [s for s in close if s.process.exiting is None or first.process.exiting is None]

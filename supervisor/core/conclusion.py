@@ -1,7 +1,5 @@
 """The whole verdict for an attempt: the finding, with what came before and after it."""
 
-from datetime import datetime, timezone
-
 from msgspec.structs import replace
 
 from . import events as e
@@ -9,8 +7,9 @@ from .blame import failure
 from .catalogue import Catalogue
 from .phases import engine_phase, innermost_span, start_up_summary, straggler
 from .process import Process
+from .quantities import utc_label
 from .signs import job_finished, ranks_of
-from .stack_groups import render_groups
+from .stack_text import render_groups
 from .stall_blame import all_stacks
 from .stalls import PROGRESSING_WITHIN
 from .state import State
@@ -38,12 +37,11 @@ def conclude(state: State, catalogue: Catalogue, now: float) -> Verdict:
 
     culprit = state.processes.get((node, finding.culprit.pid or 0)) if finding.culprit else None
     stacks = all_stacks(state) if state.stall else []
-    when = datetime.fromtimestamp(state.start.unix_time + min(now, cut_off(state)), timezone.utc)
     return replace(
         verdict,
         run=state.start.run,
         attempt=state.start.attempt,
-        time=when.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        time=utc_label(state.start.unix_time + min(now, cut_off(state))),
         summary=verdict.summary if found else finding.what or verdict.summary,
         remedy=state.refused.remedy if state.refused and state.refused.remedy else verdict.remedy,
         sender=state.stop.sender if state.stop else None,

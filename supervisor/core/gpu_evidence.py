@@ -20,11 +20,9 @@ from .gpu_events import (
 )
 from .gpu_faults import REBOOT, Meaning, Severity, meaning_of
 from .gpu_placement import Tie, ties
-from .gpu_wording import describe, fault_line, holder_name, memory_line
+from .gpu_wording import fault_line, holder_name, memory_line
 from .status import GpuHealth, GpuStatus
 from .verdict import Culprit, Evidence, Finding
-
-__all__ = ["TRANSIENT_GPU_EVENTS", "GpuEvent", "GpuEvidence", "describe"]
 
 _MEMORY_CAUSES = {"gpu-oom", "gpu-memory-in-use", "memory-profiling-race", "kv-cache-too-small"}
 # How a broken link or a wedged GPU shows in the engine.

@@ -2,9 +2,8 @@
 
 from .gpu_events import GpuCondition, GpuHolders, GpusFound, GpuUnobserved, GpuXid, Holder
 from .gpu_faults import meaning_of
+from .quantities import size_label
 
-_MIB = 1 << 20
-_GIB = 1 << 30
 _HOLDERS_NAMED = 3
 
 
@@ -27,15 +26,15 @@ def fault_line(gpu: str, event: GpuXid | GpuCondition) -> str:
 def memory_line(gpu: str, memory: GpuHolders) -> str:
     free = f"{gpu} did not report its free memory"
     if memory.free is not None and memory.total is not None:
-        free = f"{gpu} had {size(memory.free)} free of {size(memory.total)}"
+        free = f"{gpu} had {size_label(memory.free)} free of {size_label(memory.total)}"
     parts = [free]
     for holder in [holder for holder in memory.holders if not holder.ours][:_HOLDERS_NAMED]:
         whose = "which may be ours" if holder.ours is None else "not ours"
         parts.append(
-            f"{holder_name(holder)}, {whose}, held {size(holder.memory) if holder.memory else 'some'}"
+            f"{holder_name(holder)}, {whose}, held {size_label(holder.memory) if holder.memory else 'some'}"
         )
     if ours := sum(holder.memory or 0 for holder in memory.holders if holder.ours):
-        parts.append(f"the engine held {size(ours)}")
+        parts.append(f"the engine held {size_label(ours)}")
     if not memory.holders:
         parts.append("the driver named no holder (one in another container may be hidden)")
     return "; ".join(parts) + "."
@@ -43,7 +42,3 @@ def memory_line(gpu: str, memory: GpuHolders) -> str:
 
 def holder_name(holder: Holder) -> str:
     return f"pid {holder.pid} ({holder.name})" if holder.name else f"pid {holder.pid}"
-
-
-def size(count: int) -> str:
-    return f"{count / _GIB:.1f} GiB" if count >= _GIB else f"{count // _MIB} MiB"

@@ -6,7 +6,7 @@ import msgspec
 
 from . import events as e
 from .event import Event
-from .gpu_evidence import TRANSIENT_GPU_EVENTS
+from .gpu_events import TRANSIENT_GPU_EVENTS
 from .state import State
 
 FORMAT = 1

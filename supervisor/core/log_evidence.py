@@ -10,8 +10,6 @@ from .log_events import DeathLogged, ErrorLogged, ErrorRepeated, LogEvent, Miles
 from .log_run import Run
 from .verdict import Evidence, Finding
 
-__all__ = ["DeathLogged", "ErrorLogged", "ErrorRepeated", "LogEvent", "LogEvidence", "MilestoneLogged"]
-
 _RUNS_KEPT = 4
 _COUNTS_KEPT = 512
 # Engines print a fatal error twice: once logged, once raised.

@@ -1,6 +1,7 @@
 """Which phase a process, or the whole engine, is in, and where start-up's time went."""
 
-from collections import defaultdict
+from collections import deque
+from collections.abc import Iterable
 from itertools import pairwise
 
 from engine_adapter.protocol import PHASES
@@ -47,15 +48,27 @@ def engine_phase(state: State) -> str | None:
     return "warmup" if phase == "serving" else phase
 
 
-def start_up_summary(process: Process, until: float) -> list[PhaseSummary]:
-    """Each moment up to `until` goes to the innermost span that was open then."""
-    spans = [span for span in process.spans if span.start < until and span.name != "serving"]
-    ends = [until if span.end is None else min(span.end, until) for span in spans]
-    seconds: dict[str, float] = defaultdict(float)
-    for start, end in pairwise(sorted({*ends, *(span.start for span in spans)})):
-        covering = [span for span, stop in zip(spans, ends, strict=True) if span.start <= start < stop]
+def own_seconds(spans: Iterable[tuple[str, float, float]]) -> dict[str, float]:
+    """Time by phase, from (name, start, end). Each moment goes to the innermost span that covers it."""
+    outermost_first = sorted(spans, key=lambda span: (span[1], -span[2]))
+    seconds = dict.fromkeys((name for name, _, _ in outermost_first), 0.0)
+    upcoming, covering = deque(outermost_first), []
+    for start, end in pairwise(sorted({moment for span in outermost_first for moment in span[1:]})):
+        while upcoming and upcoming[0][1] <= start:
+            covering.append(upcoming.popleft())
+        while covering and covering[-1][2] <= start:
+            covering.pop()
         if covering:
-            seconds[covering[-1].name] += end - start
+            seconds[covering[-1][0]] += end - start
+    return seconds
+
+
+def start_up_summary(process: Process, until: float) -> list[PhaseSummary]:
+    seconds = own_seconds(
+        (span.name, span.start, until if span.end is None else min(span.end, until))
+        for span in process.spans
+        if span.start < until and span.name != "serving"
+    )
     current = innermost_span(process)
     return [
         PhaseSummary(name, round(total, 1), current.progress if current and current.name == name else None)

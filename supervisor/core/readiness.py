@@ -1,6 +1,7 @@
 """When start-up is over, and whether to send traffic."""
 
 from .process import Process
+from .quantities import some_of
 from .signs import in_trouble
 from .state import State
 from .status import RunState
@@ -32,7 +33,7 @@ def awaited(state: State) -> str | None:
         return None
     living = state.living()
     if names := [p.name for p in living if not _has_started_up(p, state)]:
-        return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+        return some_of(names, 4)
     if state.has_ready_url:
         return None
     started = sum(p.is_rank or (p.ready and p.role != "core") for p in living)

@@ -4,6 +4,7 @@ from .deaths import describe_frame
 from .events import StallSuspected
 from .phases import engine_phase, phase_of
 from .process import Process
+from .quantities import some_of
 from .signs import culprit_of
 from .stack_groups import RankStack, engine_frames, odd_one_out, waiting_in
 from .state import State
@@ -65,7 +66,7 @@ def _evidence(stuck: list[RankStack], stacks: list[RankStack]) -> list[Evidence]
 
 
 def _names(stacks: list[RankStack]) -> str:
-    return ", ".join(s.name for s in stacks[:6]) + (f" and {len(stacks) - 6} more" if len(stacks) > 6 else "")
+    return some_of([stack.name for stack in stacks], 6)
 
 
 def _rank_that_left(ranks: list[RankStack], state: State) -> Process | None:

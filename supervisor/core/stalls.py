@@ -134,9 +134,7 @@ def _may_be_autotuning(state: State, stall: e.StallSuspected) -> bool:
 
 
 def stacks_are_in(state: State) -> bool:
-    """Whether every node has answered the last order for stacks."""
-    wanted = state.stacks_wanted_at or 0.0
-    return state.reachable_nodes <= {node for node, stacks in state.stacks.items() if stacks.t >= wanted}
+    return state.all_answered(state.stacks, state.stacks_wanted_at)
 
 
 def _looked_since(state: State, moment: float, now: float) -> Event | bool:

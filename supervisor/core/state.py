@@ -5,13 +5,16 @@ depend on journalled events alone (see journal_format.py), so that a replay reac
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from . import events as e
 from .event import Event
-from .gpu_evidence import GpuEvent, GpuEvidence
+from .gpu_events import GpuEvent
+from .gpu_evidence import GpuEvidence
 from .kernel_events import KernelOomKill
-from .log_evidence import LogEvent, LogEvidence
+from .log_events import LogEvent
+from .log_evidence import LogEvidence
 from .process import Process
 
 MAX_NOTICES = 20
@@ -97,6 +100,12 @@ class State:
     @property
     def reachable_nodes(self) -> set[int]:
         return self.hosts.keys() - self.lost_nodes.keys()
+
+    def all_answered(self, answers: Mapping[int, Event], asked_at: float | None) -> bool:
+        """Whether every node that can has answered an order."""
+        return self.reachable_nodes <= {
+            node for node, answer in answers.items() if answer.t >= (asked_at or 0)
+        }
 
     def living(self) -> list[Process]:
         """The essential processes that are still there."""

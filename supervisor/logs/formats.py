@@ -1,9 +1,7 @@
 """The log formats that we read: each engine's, and what Python, torch and log collectors add to any."""
 
-from engine_adapter.llamacpp.log_format import FORMAT as LLAMACPP
+from engine_adapter.engines import LOG_FORMATS
 from engine_adapter.log_format import Death, LogFormat, Marker
-from engine_adapter.sglang.log_format import FORMAT as SGLANG
-from engine_adapter.vllm.log_format import FORMAT as VLLM
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d[T ]|[A-Z][a-z]{2} \d{1,2}, \d{4} @ )"
@@ -83,4 +81,4 @@ COMMON = LogFormat(
 )
 
 # An engine's own patterns come first.
-FORMATS = (VLLM, SGLANG, LLAMACPP, COMMON)
+FORMATS = (*LOG_FORMATS, COMMON)

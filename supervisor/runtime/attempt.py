@@ -4,10 +4,10 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
-from probes.connections import has_clients
+from engine_adapter.engines import STOP_ONLY_WHILE_SERVING
+from probes.ports import has_clients
 
 from ..core import events as e
-from ..core.conclusion import conclude
 from ..core.event import Event
 from ..core.policy import Budget, Decision, decide
 from ..core.readiness import requests_in_flight, start_up_is_over
@@ -36,7 +36,11 @@ RunAttempt = Callable[[Node, Budget, float, Report], Awaitable[Decision]]
 
 
 async def run_attempt(node: Node, budget: Budget, delay: float, report: Report) -> Decision:
-    decision = decide(await _Attempt(node, report).run(delay), node.recorder.state, budget)
+    verdict = await _Attempt(node, report).run(delay)
+    return record_decision(node, decide(verdict, node.recorder.state, budget))
+
+
+def record_decision(node: Node, decision: Decision) -> Decision:
     node.recorder.record(e.Concluded(verdict=decision.verdict, exit_status=decision.exit_status))
     return decision
 
@@ -60,10 +64,7 @@ class _Attempt:
         if self._state.stall and self._state.stacks_wanted_at is not None:
             await self._recorder.until(lambda: stacks_are_in(self._state), STACKS_DEADLINE)
         await self._tear_down()
-        return self._verdict()
-
-    def _verdict(self) -> Verdict:
-        return conclude(self._state, self._catalogue, self._recorder.now())
+        return self._node.verdict()
 
     def _judge_soon(self, event: Event) -> None:
         if not self._judging and not isinstance(event, e.Heartbeat | e.Progressed):
@@ -91,7 +92,7 @@ class _Attempt:
                 continue  # A late report explained it.
             if not state.rules.observe_only or state.stop or not state.living():
                 return
-            self._report(self._verdict())
+            self._report(self._node.verdict())
             await until(lambda: state.stop or not state.living() or not in_trouble(state))
 
     async def _gather(self) -> None:
@@ -128,14 +129,9 @@ class _Attempt:
     async def _look(self) -> None:
         state = self._state
         self._recorder.record(e.LookWanted())
-        wanted = state.look_wanted_at or 0.0
-
-        def all_looked() -> bool:
-            return all(
-                node in state.looks and state.looks[node].t >= wanted for node in state.reachable_nodes
-            )
-
-        await self._recorder.until(all_looked, LOOK_TIMEOUT)
+        await self._recorder.until(
+            lambda: state.all_answered(state.looks, state.look_wanted_at), LOOK_TIMEOUT
+        )
 
     async def _drain(self) -> None:
         """Time for balancers to notice, and then for requests in flight."""
@@ -169,7 +165,7 @@ class _Attempt:
         if state.ready_at is not None:
             return True
         ranks = [p for p in state.living() if p.is_rank]
-        return state.engine != "vllm" and bool(ranks) and all(p.backend for p in ranks)
+        return state.engine not in STOP_ONLY_WHILE_SERVING and bool(ranks) and all(p.backend for p in ranks)
 
     async def _tear_down(self) -> None:
         state, recorder = self._state, self._recorder

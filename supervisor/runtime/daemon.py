@@ -23,11 +23,12 @@ from .context import Context
 from .control_server import ControlServer
 from .killing import become_subreaper
 from .log import configure_logging, log
+from .orphans import keep_reaping_orphans
 from .outlet import open_outlets
 from .placement import Placement
 from .plan import Plan
 from .run import KEPT_INCIDENTS, Run
-from .signals import block_stop_signals, keep_reaping_orphans, listen_for_stops
+from .signals import block_stop_signals, listen_for_stops
 from .systemd import Notifier
 from .threads import in_thread
 

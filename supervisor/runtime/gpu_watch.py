@@ -2,16 +2,12 @@
 
 import asyncio
 import contextlib
-import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from datetime import datetime, timezone
 from pathlib import Path
 
-import structlog
-
 from engine_adapter.command import EngineCommand
-from probes.kernel_log import KernelLog, OomKillLine, XidLine, sees_host_pids
+from probes.kernel_log import OomKillLine, XidLine, sees_host_pids
 from probes.nvml.messages import Device, Inventory, Reading, XidReport
 from probes.nvml.visibility import visible_devices
 
@@ -20,9 +16,10 @@ from ..core.gpu_events import GpuCondition, GpuIdentity, GpusFound, GpuSlot, Gpu
 from ..core.gpu_faults import HARDWARE_CAUSES, meaning_of
 from ..core.kernel_events import KernelOomKill
 from ..core.verdict import Finding
-from ..gpu_fault_store import RememberedFault, boot_id, save_fault
-from ..gpu_needs import cuda_environment
+from ..preflight.gpu_needs import cuda_environment
+from .fault_keeper import FaultKeeper
 from .gpu_tracker import GpuTracker
+from .kernel_watch import KernelWatch
 from .nvml_child import NvmlChild
 from .threads import in_thread
 
@@ -30,7 +27,6 @@ _START_TIMEOUT = 2.0
 _FOLLOW_TIMEOUT = 1.0
 _SNAPSHOT_TIMEOUT = 0.5
 _ANSWER_TIMEOUT = 1.0
-_SAVE_TIMEOUT = 2.0
 _RELEASE_POLL = 0.1
 _SILENT_AFTER = 5.0
 # A silent child is kept for a while: its event thread may yet deliver the Xid that explains the silence.
@@ -50,12 +46,12 @@ class GpuWatch:
         emit: Callable[[Event], None],
         our_pids: Callable[[], set[int]],
     ) -> None:
-        self._state_dir = state_dir
+        self._faults = FaultKeeper(state_dir)
         self._env = env
         self._emit = emit
         self._our_pids = our_pids
         self._host_pids = sees_host_pids()
-        self._kernel_log: KernelLog | None = None
+        self._kernel_log = KernelWatch(self._on_kernel_line)
         self._task: asyncio.Task[None] | None = None
         self._child: NvmlChild | None = None
         self._trackers: dict[str, GpuTracker] = {}
@@ -65,8 +61,6 @@ class GpuWatch:
         self._request = 0
         self._settled = False
         self._news = asyncio.Event()
-        self._remembered: dict[str, tuple[str, str, str | None]] = {}
-        self._saving: threading.Thread | None = None
 
     async def follow(
         self, command: Sequence[str], engine: EngineCommand | None, env: Mapping[str, str]
@@ -80,15 +74,15 @@ class GpuWatch:
 
     async def start(self) -> None:
         """Returns once events are registered and baselines read, or the driver has had its time."""
-        self._follow_kernel_log()
+        self._kernel_log.start()
         self._task = asyncio.create_task(self._keep_watching())
         await self._until(lambda: self._settled, _START_TIMEOUT)
 
     async def snapshot(self) -> None:
         """Emits whatever is pending, and who holds each GPU's memory."""
-        self._read_kernel_log()
+        self._kernel_log.read()
         await self._refresh(_SNAPSHOT_TIMEOUT)
-        self._read_kernel_log()
+        self._kernel_log.read()
         for tracker in self._trackers.values():
             if holders := tracker.holders():
                 self._emit(holders)
@@ -113,40 +107,15 @@ class GpuWatch:
         """Stores a hardware finding about one of this node's GPUs; any other is ignored."""
         uuid = finding.facts.get("gpu_uuid") or (finding.culprit and finding.culprit.gpu)
         tracker = self._trackers.get(uuid or "")
-        if finding.cause not in HARDWARE_CAUSES or tracker is None or not tracker.device.identified:
-            return
-        words = finding.facts.get("fault", f"the engine reported {finding.cause}")
-        story = (finding.cause, words, finding.facts.get("action"))
-        if self._remembered.get(tracker.device.uuid) == story:
-            return
-        self._remembered[tracker.device.uuid] = story
-        fault = RememberedFault(
-            uuid=tracker.device.uuid,
-            boot_id=boot_id(),
-            index=tracker.device.index,
-            time=datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
-            cause=finding.cause,
-            fault=words,
-            action=finding.facts.get("action"),
-        )
-        self._saving = threading.Thread(target=self._save, args=(fault, self._saving), daemon=True)
-        self._saving.start()
+        if finding.cause in HARDWARE_CAUSES and tracker and tracker.device.identified:
+            self._faults.keep(tracker.device, finding)
 
     async def close(self) -> None:
-        self._leave_kernel_log()
+        self._kernel_log.close()
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
-        if self._saving:
-            await in_thread(self._saving.join, _SAVE_TIMEOUT)
-
-    def _save(self, fault: RememberedFault, earlier: threading.Thread | None) -> None:
-        if earlier:
-            earlier.join()
-        try:
-            save_fault(self._state_dir, fault)
-        except OSError as error:
-            structlog.get_logger().warning(f"The fault of {fault.uuid} could not be remembered: {error}")
+        await self._faults.close()
 
     async def _keep_watching(self) -> None:
         stuck: list[NvmlChild] = []
@@ -275,29 +244,10 @@ class GpuWatch:
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(wait(), timeout)
 
-    def _follow_kernel_log(self) -> None:
-        self._kernel_log = KernelLog.open()
-        if self._kernel_log:
-            try:
-                asyncio.get_running_loop().add_reader(self._kernel_log.descriptor, self._read_kernel_log)
-            except OSError:  # It cannot be polled, as when a container has /dev/null there.
-                self._leave_kernel_log()
-
-    def _leave_kernel_log(self) -> None:
-        if self._kernel_log:
-            asyncio.get_running_loop().remove_reader(self._kernel_log.descriptor)
-            self._kernel_log.close()
-            self._kernel_log = None
-
-    def _read_kernel_log(self) -> None:
-        if self._kernel_log is None:
-            return
-        for line in self._kernel_log.read():
-            if isinstance(line, XidLine):
-                for uuid, tracker in self._trackers.items():
-                    if tracker.device.pci == line.pci:
-                        self._report(GpuXid(uuid, line.xid, line.text, line.instance))
-            elif isinstance(line, OomKillLine) and self._host_pids:
-                self._emit(KernelOomKill(line.pid, line.name))
-        if self._kernel_log.ended:
-            self._leave_kernel_log()
+    def _on_kernel_line(self, line: XidLine | OomKillLine) -> None:
+        if isinstance(line, XidLine):
+            for uuid, tracker in self._trackers.items():
+                if tracker.device.pci == line.pci:
+                    self._report(GpuXid(uuid, line.xid, line.text, line.instance))
+        elif self._host_pids:
+            self._emit(KernelOomKill(line.pid, line.name))

@@ -2,14 +2,14 @@
 
 from ..core import events as e
 from ..core.event import Event
-from ..core.gpu_events import GpusFound
-from ..core.gpu_evidence import GpuEvent, describe
-from ..core.phases import innermost_span, phase_of
-from ..core.process import Process
+from ..core.gpu_events import GpuEvent, GpusFound
+from ..core.gpu_wording import describe
+from ..core.phases import innermost_span
+from ..core.process import Process, Span
 from ..core.readiness import NOTHING_KNOWN, run_state
 from ..core.stalls import last_progress, why_not_kill
 from ..core.state import State
-from ..core.verdict import Progress
+from ..terminal import progress_label
 from .log import log
 
 PROGRESS_INTERVAL = 10.0
@@ -19,12 +19,8 @@ SHOWN_PROCESSES = 4
 UNKNOWN_AFTER = 3.0
 
 
-def _count(progress: Progress | None) -> str:
-    if progress is None:
-        return ""
-    scale, unit = (1e6, "MB") if progress.unit == "bytes" else (1, progress.unit)
-    total = "" if progress.total is None else f" of {progress.total / scale:.0f}"
-    return f" {progress.done / scale:.0f}{total} {unit}"
+def _doing(process: Process, span: Span) -> str:
+    return f"{process.name} {span.name}" + (f" {progress_label(span.progress)}" if span.progress else "")
 
 
 class Narrator:
@@ -123,7 +119,7 @@ class Narrator:
         elif now - max(self._spoke_at, state.launched_at) >= PROGRESS_INTERVAL:
             self._spoke_at = now
             at_work = [(p, span) for p in state.living() if (span := innermost_span(p))][-SHOWN_PROCESSES:]
-            doing = ", ".join(f"{p.name} {phase_of(p, state)}{_count(span.progress)}" for p, span in at_work)
+            doing = ", ".join(_doing(process, span) for process, span in at_work)
             quiet = round(now - last_progress(state))
             log.info(
                 "starting", seconds=round(now - state.launched_at), doing=doing or reason, quiet_seconds=quiet

@@ -20,12 +20,13 @@ from probes.processes import boot_and_namespace
 
 from ..core import events as e
 from ..core.blame import failure
+from ..core.conclusion import conclude
 from ..core.event import Event
 from ..core.gpu_events import GpuCondition, GpuXid
 from ..core.masking import secrets_in
 from ..core.signs import gpu_fault, ranks_of
 from ..core.stack_groups import RankStack
-from ..core.verdict import Finding, ProcessRef
+from ..core.verdict import Finding, ProcessRef, Verdict
 from ..store.disk import write_whole
 from . import scene
 from .agents import AgentLink, Command
@@ -94,6 +95,10 @@ class Node:
         return (
             (self.engine.port if self.engine else None) or url.port or (443 if url.scheme == "https" else 80)
         )
+
+    def verdict(self) -> Verdict:
+        """As things stand, by all that this node has heard."""
+        return conclude(self.recorder.state, self.context.catalogue, self.recorder.now())
 
     def start_watching(self) -> None:
         self._tasks.repeat(TICK, self._tick)
@@ -198,7 +203,6 @@ class Node:
             )
 
     def _remember_gpu_fault(self, event: Event) -> None:
-        """At once, as the supervisor may not live to give its verdict."""
         state = self.recorder.state
         if not isinstance(event, GpuXid | GpuCondition | e.LookWanted | e.TeardownBegan) or state.refused:
             return

@@ -11,22 +11,23 @@ from msgspec.structs import replace
 from ..core import events as e
 from ..core.journal_format import FORMAT
 from ..core.policy import Budget, Decision
-from ..core.stack_groups import render_groups
+from ..core.stack_text import render_groups
 from ..core.stall_blame import all_stacks
 from ..core.stalls import STACKS_DEADLINE, is_progressing, stacks_are_in
 from ..core.status import Health, Status
 from ..core.verdict import Sender, Verdict
 from ..core.views import health_of, status_of
 from ..report import render
-from .announce import run_on_incident, write_termination_log
 from .attempt import RunAttempt
 from .context import Context
 from .log import Log, log
 from .narrator import Narrator
 from .node import Node
+from .on_incident import run_on_incident
 from .recorder import Recorder
 from .systemd import Notifier
 from .tasks import Tasks
+from .termination_log import write_termination_log
 from .threads import in_thread
 
 KEPT_INCIDENTS = 50

@@ -2,15 +2,14 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Callable
 
 from probes.activity import Activity, ActivityMeter
-from probes.cgroup import oom_counter_file, oom_kills
 from probes.processes import Stat, title
 
 from ..core import events as e
 from ..core.stalls import waiting_work
+from .oom_counters import OomCounters
 from .recorder import Recorder
 from .shm_ledger import ShmLedger
 from .threads import in_thread
@@ -20,32 +19,8 @@ from .tree import ProcessTree
 CALM_INTERVAL = 10.0
 # Reading /proc can block on a process that is stuck in the kernel.
 SURVEY_TIMEOUT = 2.0
-OOM_WINDOW = 5.0
 
 Survey = list[tuple[Stat, str, Activity]]
-
-
-class OomCounters:
-    """How many OOM kills the engine's memory cgroups have counted in the last few seconds."""
-
-    def __init__(self) -> None:
-        self._history: dict[str, deque[tuple[float, int]]] = {}
-
-    def follow(self, pid: int) -> None:
-        if (file := oom_counter_file(pid)) and file not in self._history:
-            self._history[file] = deque()
-            self.read()
-
-    def read(self) -> int | None:
-        now, rises = time.monotonic(), []
-        for file, history in self._history.items():
-            if (count := oom_kills(file)) is not None:
-                history.append((now, count))
-            while len(history) > 1 and now - history[1][0] > OOM_WINDOW:
-                history.popleft()
-            if history:
-                rises.append(history[-1][1] - history[0][1])
-        return max(rises, default=None)
 
 
 class Sampler:

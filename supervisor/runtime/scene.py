@@ -11,17 +11,19 @@ from engine_adapter import protocol
 from engine_adapter.command import EngineCommand
 from probes.ports import port_holder
 from probes.preflight.model import check_weights, locate
-from probes.stacks import parse_faulthandler, take_stacks
+from probes.stacks.dumps import parse_faulthandler
+from probes.stacks.frames import ProcessStacks
+from probes.stacks.take import take_stacks
 
 from ..core.process import Process
-from ..core.stack_groups import Frame, RankStack, engine_frames
+from ..core.stack_groups import MAX_FRAMES, Frame, RankStack, engine_frames
 from ..core.verdict import Finding
-from .stack_taker import rank_stack
 from .threads import in_thread
 
 PARALLEL_DUMPS = 8
 MAX_CRASH_BYTES = 1024 * 1024
 MAX_CRASH_FRAMES = 40
+MAX_TEXT = 500
 
 
 async def stacks_of(
@@ -92,3 +94,39 @@ def facts_for(
             if folder and (damaged := check_weights(folder)):
                 return dict(damaged.facts)
     return {}
+
+
+def rank_stack(
+    process_stacks: ProcessStacks,
+    *,
+    name: str,
+    node: int = 0,
+    role: str | None = None,
+    rank: int | None = None,
+    dp_rank: int | None = None,
+) -> RankStack:
+    main = process_stacks.main_thread
+    problem = process_stacks.problem
+    if main is None and problem is None:
+        problem = "the main thread was not in the dump"
+    return RankStack(
+        node=node,
+        pid=process_stacks.pid,
+        name=name,
+        role=role,
+        rank=rank,
+        dp_rank=dp_rank,
+        state=process_stacks.state,
+        frames=tuple(
+            Frame(_storable(frame.function), _storable(frame.file), frame.line, frame.code)
+            for frame in (main.frames[:MAX_FRAMES] if main else ())
+        ),
+        waited_file=process_stacks.waited_file and _storable(process_stacks.waited_file),
+        source=process_stacks.source,
+        problem=problem,
+    )
+
+
+def _storable(text: str) -> str:
+    """A file's name need not be UTF-8, but JSON must be."""
+    return text[-MAX_TEXT:].encode(errors="backslashreplace").decode()

@@ -1,19 +1,14 @@
-"""The signals that reach the supervisor: stops, with their sender, and the orphans that it must reap."""
+"""The signals that stop the supervisor, and who sent them."""
 
 import asyncio
 import contextlib
-import os
 import signal
 import threading
 from collections.abc import Callable
 
-from probes.processes import children, read_stat
+from probes.processes import read_stat
 
 from ..core.verdict import Sender
-from .helpers import helper_pids
-
-# Long enough for the owner of a child to have collected it.
-REAP_DELAY = 0.5
 
 
 def block_stop_signals() -> set[signal.Signals]:
@@ -42,18 +37,3 @@ def listen_for_stops(stops: set[signal.Signals], on_stop: Callable[[str, Sender 
                 loop.call_soon_threadsafe(on_stop, signal.Signals(info.si_signo).name, sender_of(info.si_pid))
 
     threading.Thread(target=listen, name="signals", daemon=True).start()
-
-
-def reap_orphans() -> None:
-    """Never waitpid(-1): that would take our helpers' statuses from those who wait for them."""
-    helpers = helper_pids()
-    for stat in children(os.getpid()):
-        if stat.dead and stat.pid not in helpers:
-            with contextlib.suppress(ChildProcessError):
-                os.waitpid(stat.pid, os.WNOHANG)
-
-
-def keep_reaping_orphans() -> None:
-    """We adopt orphans as PID 1, and when the guardian is gone."""
-    loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGCHLD, loop.call_later, REAP_DELAY, reap_orphans)

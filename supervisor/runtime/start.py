@@ -7,7 +7,7 @@ from typing import Any
 from ..core import events as e
 from ..core.signs import in_trouble
 from ..core.verdict import ProcessRef
-from ..preflight import run_checks
+from ..preflight.runner import run_checks
 from .footprint import clear_leftovers
 from .log import log
 from .node import Node

@@ -5,6 +5,7 @@ import contextlib
 import signal
 from collections.abc import Callable
 
+from engine_adapter.engines import STOP_ONLY_WHILE_SERVING
 from probes.ports import port_holder
 from probes.processes import Stat, descendants
 
@@ -13,7 +14,7 @@ from ..core.process import Process
 from ..core.verdict import ProcessRef
 from .killing import freeze, signal_all
 from .node import Node
-from .signals import reap_orphans
+from .orphans import reap_orphans
 from .threads import in_thread
 
 PREPARE_TIMEOUT = 5.0
@@ -27,8 +28,6 @@ KILL_TIMEOUT = 10.0
 EXITING_TIMEOUT = 120.0
 GPU_MEMORY_TIMEOUT = 30.0
 CHECK_TIMEOUT = 3.0
-# These answer SIGTERM, in start-up or after a failure, with nothing but delay and misleading errors.
-KILLED_AT_ONCE = ("vllm",)
 
 
 async def tear_down(node: Node) -> None:
@@ -130,7 +129,7 @@ class _Ladder:
         await self._wait(lambda: all(p.released or not p.alive for p in ranks), timeout)
 
         state = self._state
-        if state.engine in KILLED_AT_ONCE and (state.is_server or state.ready_at is None):
+        if state.engine in STOP_ONLY_WHILE_SERVING and (state.is_server or state.ready_at is None):
             # A script around the engine still gets its SIGTERM; the engine's orphans do not.
             wrappers = {pid for p in self._ours(dead_too=True) if p.has_role for pid in p.ancestors}
             wrappers -= {p.pid for p in self._ours() if p.has_role}

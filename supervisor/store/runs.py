@@ -115,6 +115,8 @@ def stored_verdict(path: Path) -> Verdict | None:
         return attempt_verdict(path) or run_verdict(path) or latest_verdict(path)
     if not path.is_file():
         return None
+    if path.name == RUN_FILE and read_record(path.parent):
+        return run_verdict(path.parent)
     with path.open("rb") as file:
         start = file.read(64).lstrip()
     if start.startswith(b'{"event":"AttemptStarted"'):

@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import get_args
 
-from ..core.status import GpuHealth, GpuStatus, PhaseSpan, ProcessStatus, RunState, Status
+from ..core.phases import own_seconds
+from ..core.status import GpuHealth, GpuStatus, ProcessStatus, RunState, Status
 from ..core.verdict import Verdict
 
 Labels = Mapping[str, object]
@@ -92,27 +93,9 @@ def _process_samples(process: ProcessStatus) -> Iterator[Sample]:
     yield "process_steps_total", labels, process.steps
     if process.progress and process.progress.total:
         yield "process_progress_ratio", labels, process.progress.done / process.progress.total
-    for phase, seconds in _own_seconds(process.phases).items():
+    spans = ((span.name, span.start, span.start + span.seconds) for span in process.phases)
+    for phase, seconds in own_seconds(spans).items():
         yield "phase_seconds", {**labels, "phase": phase}, round(seconds, 3)
-
-
-def _own_seconds(spans: Iterable[PhaseSpan]) -> dict[str, float]:
-    """Each moment counts for the span that began last among those that cover it."""
-    ordered = sorted(spans, key=lambda span: (span.start, -span.seconds))
-    totals = dict.fromkeys((span.name for span in ordered), 0.0)
-    covering: list[PhaseSpan] = []
-    now = 0.0
-    for span in [*ordered, PhaseSpan("", math.inf, 0.0)]:
-        while covering and now < span.start:
-            end = covering[-1].start + covering[-1].seconds
-            until = max(now, min(end, span.start))
-            totals[covering[-1].name] += until - now
-            now = until
-            if end <= now:
-                covering.pop()
-        now = span.start
-        covering.append(span)
-    return totals
 
 
 def _gpu_samples(gpu: GpuStatus) -> Iterator[Sample]:

@@ -17,8 +17,8 @@ import psutil
 import pytest
 
 from engine_supervisor.core.stack_groups import odd_one_out, waiting_in
-from engine_supervisor.runtime.stack_taker import rank_stack
-from probes.stacks import take_stacks
+from engine_supervisor.runtime.scene import rank_stack
+from probes.stacks.take import take_stacks
 
 from ..agent.hub import serve_hub
 from ..harness import Supervised, blamed, free_port, wait_for

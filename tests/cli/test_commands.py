@@ -69,8 +69,7 @@ def assert_refused(result, message, folder):
         ({"model": "m", "no-agent": True}, "cannot go with --no-agent"),
         ({"model": "m", "engine-port": "8780"}, "cannot both use port 8780"),
         ({"command": "sh", "ready-url": "http://127.0.0.1:1/", "ready-when": "started"}, "keep one"),
-        ({"command": "sh", "nnodes": "2", "node-rank": "2"}, "must be below --nnodes 2"),
-        ({"command": "sh", "nnodes": "2", "tp": "3"}, "spread evenly"),
+        ({"command": "sh", "leader": "h:0"}, "needs a port"),
         ({"command": "sh", "token": "pässword"}, "printable ASCII"),
     ],
 )

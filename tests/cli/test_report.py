@@ -36,7 +36,7 @@ STATUS = Status(
     seconds=63,
     restarts=1,
     processes=[
-        ProcessStatus(name="Worker_TP1", role="worker", rank=1, pid=41, alive=False),
+        ProcessStatus(name="APIServer", role="frontend", pid=38, phase="config"),
         ProcessStatus(
             name="Worker_TP0",
             role="worker",
@@ -46,7 +46,7 @@ STATUS = Status(
             progress=Progress(2**29, 2**31, "bytes"),
             phases=[PhaseSpan("load", 9, 20, open=True), PhaseSpan("download", 10, 19, open=True)],
         ),
-        ProcessStatus(name="APIServer", role="frontend", pid=38, phase="config"),
+        ProcessStatus(name="Worker_TP1", role="worker", rank=1, pid=41, alive=False),
     ],
     gpus=[GpuStatus(uuid="GPU-1", index=0, health="ok", memory_free=2**30, memory_total=2**33)],
 )
@@ -130,7 +130,7 @@ def test_the_status_table():
         "",
         "PROCESS     ROLE      RANK  PID  PHASE     FOR  PROGRESS",
         "APIServer   frontend  -     38   config    -",
-        "Worker_TP0  worker    0     40   download  19s  512.0 MiB of 2.0 GiB",
+        "Worker_TP0  worker    0     40   download  19s  512 MiB of 2.0 GiB",
         "Worker_TP1  worker    1     41   exited    -",
         "",
         "GPU 0: ok · 1.0 GiB of 8.0 GiB free",
@@ -138,7 +138,7 @@ def test_the_status_table():
 
 
 def test_the_live_view_has_a_bar_for_each_rank():
-    assert re.search(r"Worker_TP0 .* █{4}·{12} 512.0 MiB of 2.0 GiB", live_text(STATUS))
+    assert re.search(r"Worker_TP0 .* █{4}·{12} 512 MiB of 2.0 GiB", live_text(STATUS))
 
 
 @pytest.mark.parametrize("show", [render_status, live_text])

@@ -11,9 +11,13 @@ import psutil
 import pytest
 
 from engine_supervisor.core.stack_groups import RankStack, waiting_in
-from engine_supervisor.runtime.stack_taker import rank_stack
-from probes import stacks
-from probes.stacks import parse_faulthandler, running_py_spies, take_stacks, waited_file
+from engine_supervisor.runtime.scene import rank_stack
+from probes.stacks import py_spy
+from probes.stacks.dumps import parse_faulthandler
+from probes.stacks.frames import StackFrame
+from probes.stacks.py_spy import running_py_spies
+from probes.stacks.take import take_stacks
+from probes.stacks.waited_file import waited_file
 
 PATIENCE = 30
 SCRIPT = """\
@@ -68,7 +72,7 @@ def replace_py_spy(monkeypatch, folder, script):
     program = folder / "py-spy"
     program.write_text(f"#!/bin/sh\n{script}\n")
     program.chmod(0o755)
-    monkeypatch.setattr(stacks.shutil, "which", lambda *_, **__: str(program))
+    monkeypatch.setattr(py_spy.shutil, "which", lambda *_, **__: str(program))
 
 
 def test_names_the_line_and_the_fifo_of_a_running_or_stopped_process(start, tmp_path):
@@ -139,7 +143,7 @@ def test_parses_named_threads_odd_lines_and_a_cut_list():
     )
     current, pool = parse_faulthandler(text)
     assert (current.frames, pool.name) == ([], "pool")
-    assert pool.frames == [stacks.StackFrame("f", "/a, b/中.py", 0)]
+    assert pool.frames == [StackFrame("f", "/a, b/中.py", 0)]
     assert not current.is_main and not pool.is_main
     assert parse_faulthandler("\0 no dump") == []
 

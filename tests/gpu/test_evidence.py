@@ -7,6 +7,7 @@ import pytest
 
 from engine_supervisor.core.gpu_events import (
     GpuCondition,
+    GpuEvent,
     GpuIdentity,
     GpuMemoryGrew,
     GpusFound,
@@ -14,7 +15,7 @@ from engine_supervisor.core.gpu_events import (
     GpuUsed,
     GpuXid,
 )
-from engine_supervisor.core.gpu_evidence import GpuEvent, GpuEvidence
+from engine_supervisor.core.gpu_evidence import GpuEvidence
 from engine_supervisor.core.verdict import Culprit, Finding
 from probes.kernel_log import OomKillLine, XidLine, parse_record
 from probes.nvml.messages import Device, MigInstance

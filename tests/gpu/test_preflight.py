@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 from engine_adapter.engines import recognise
-from engine_supervisor import preflight
-from engine_supervisor.cli.doctor import clear_gpu_fault
-from engine_supervisor.gpu_fault_store import boot_id
-from probes.ports import is_listening, port_holder
+from engine_supervisor.cli.clear_gpu_fault import clear_and_report
+from engine_supervisor.preflight import runner
+from probes.ports import port_holder
 from probes.preflight import machine, model, network
+from probes.processes import boot_id
 from tests.harness import cli
 
 from . import fake_nvml as fake
@@ -40,15 +40,13 @@ class Outcome(list):
 def check(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     install_vllm(tmp_path / "venv")
-    monkeypatch.setattr(preflight, "_TIMEOUT", 30)
-    monkeypatch.setattr(preflight, "_DRIVER_TIMEOUT", 30)
+    monkeypatch.setattr(runner, "_TIMEOUT", 30)
+    monkeypatch.setattr(runner, "_DRIVER_TIMEOUT", 30)
 
     def run(command, env=(), **options):
         env = {"HOME": str(tmp_path), "PATH": str(tmp_path / "venv/bin"), **dict(env)}
         argv = shlex.split(command)
-        return Outcome(
-            asyncio.run(preflight.run_checks(argv, recognise(argv, env), env, tmp_path, **options))
-        )
+        return Outcome(asyncio.run(runner.run_checks(argv, recognise(argv, env), env, tmp_path, **options)))
 
     return run
 
@@ -175,15 +173,15 @@ def test_a_remembered_fault_holds_until_a_reboot_or_a_clearing(check, nvml, tmp_
     nvml.set(DRIVER, nvmlInitWithFlags=fake.UNKNOWN)
     assert check("./serve.sh", nvml.env | {"CUDA_VISIBLE_DEVICES": "0"}).blocked == []
     assert "clear-gpu-fault" in check("./serve.sh", nvml.env).named("gpu-fault").remedy
-    assert clear_gpu_fault(tmp_path, f"../gpu-faults/{uuid(1)}") == 1
-    assert clear_gpu_fault(tmp_path, uuid(1)) == 0
+    assert clear_and_report(tmp_path, f"../gpu-faults/{uuid(1)}") == 1
+    assert clear_and_report(tmp_path, uuid(1)) == 0
     assert check("./serve.sh", nvml.env).blocked == []
 
 
 def test_a_damaged_fault_file_is_reported_and_can_be_cleared(check, tmp_path):
     remember_fault(tmp_path, '"')
     assert check("true").named("gpu-fault").outcome == "unknown"
-    assert clear_gpu_fault(tmp_path, None) == 0
+    assert clear_and_report(tmp_path, None) == 0
     assert list((tmp_path / "gpu-faults").iterdir()) == []
 
 
@@ -191,8 +189,8 @@ def test_checks_that_hang_are_unknown(check, nvml, monkeypatch):
     released = threading.Event()
     nvml.set(DRIVER, nvmlInitWithFlags=fake.HANG)
     monkeypatch.setattr(model, "locate", lambda *_: released.wait())
-    monkeypatch.setattr(preflight, "_TIMEOUT", 0.4)
-    monkeypatch.setattr(preflight, "_DRIVER_TIMEOUT", 0.4)
+    monkeypatch.setattr(runner, "_TIMEOUT", 0.4)
+    monkeypatch.setattr(runner, "_DRIVER_TIMEOUT", 0.4)
     checks = check(VLLM, nvml.env)
     released.set()
     assert (checks.named("model").outcome, checks.named("driver").outcome) == ("unknown", "unknown")
@@ -204,7 +202,6 @@ def test_checks_that_hang_are_unknown(check, nvml, monkeypatch):
 def test_a_port_in_use(check, shared):
     with socket.create_server(("127.0.0.1", 0), reuse_port=shared) as server:
         port = server.getsockname()[1]
-        assert is_listening(port)
         assert port_holder(port)[0] == os.getpid()
         checks = check(f"vllm serve org/model --host 127.0.0.1 --port {port}")
         assert checks.blocked == ([] if shared else ["port-in-use"])
@@ -212,7 +209,7 @@ def test_a_port_in_use(check, shared):
         assert network.check_port("127.0.0.2", port).outcome == "ok"
         with socket.create_connection(("127.0.0.1", port)):
             server.accept()[0].close()  # Leaves the port in TIME_WAIT.
-    assert (is_listening(port), port_holder(port)) == (False, None)
+    assert port_holder(port) is None
     assert network.check_port("127.0.0.1", port).outcome == "ok"
 
 

@@ -10,8 +10,8 @@ import pytest
 from engine_supervisor.core.gpu_events import GpusFound
 from engine_supervisor.core.gpu_placement import slot_named
 from engine_supervisor.core.verdict import Culprit, Finding
-from engine_supervisor.gpu_needs import GpuNeeds
-from engine_supervisor.preflight_gpus import judge_gpus
+from engine_supervisor.preflight.gpu_needs import GpuNeeds
+from engine_supervisor.preflight.gpus import judge_gpus
 from engine_supervisor.runtime.nvml_child import survey
 
 from .watching import Watched, asynchronous, until

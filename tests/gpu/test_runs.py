@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from engine_supervisor.gpu_fault_store import load_faults
+from engine_supervisor.store.gpu_faults import load_faults
 from probes.nvml.launch import library_may_exist
 from tests.harness import STAND_IN, blamed, cli, evidence, free_port, marked, wait_for
 

@@ -10,12 +10,12 @@ import sys
 import pytest
 
 from engine_supervisor.core.gpu_events import GpuCondition, GpuMemoryGrew, GpuUnobserved, GpuXid
-from engine_supervisor.core.gpu_evidence import describe
+from engine_supervisor.core.gpu_wording import describe
 from engine_supervisor.core.kernel_events import KernelOomKill
 from engine_supervisor.core.verdict import Culprit, Finding
-from engine_supervisor.gpu_fault_store import load_faults
 from engine_supervisor.runtime import gpu_watch
 from engine_supervisor.runtime.helpers import helper_pids
+from engine_supervisor.store.gpu_faults import load_faults
 from probes.kernel_log import KernelLog
 from probes.nvml.launch import library_may_exist
 

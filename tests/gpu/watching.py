@@ -8,7 +8,8 @@ import time
 import psutil
 from msgspec.structs import replace
 
-from engine_supervisor.core.gpu_evidence import GpuEvent, GpuEvidence
+from engine_supervisor.core.gpu_events import GpuEvent
+from engine_supervisor.core.gpu_evidence import GpuEvidence
 from engine_supervisor.core.verdict import Culprit
 from engine_supervisor.runtime.gpu_watch import GpuWatch
 

@@ -10,7 +10,7 @@ import zmq
 
 from engine_supervisor.cluster.wire import leader_key
 
-from ..harness import GLOO_RANK, STAND_IN, blamed, evidence, needs_namespaces
+from ..harness import GLOO_RANK, STAND_IN, blamed, evidence, needs_namespaces, request
 from .group import SECRET, Group, one_verdict
 
 
@@ -22,6 +22,8 @@ def test_ranks_span_nodes_that_start_in_any_order_and_a_stop_anywhere_stops_all(
     follower.ready()
     seen = [(p["node"], p["rank"], p["local_rank"]) for p in leader.status()["processes"]]
     assert seen == [(0, 0, 0), (1, 1, 0)]
+    up = [line for line in request(leader.port, "/metrics")[1].splitlines() if "_process_up{" in line]
+    assert [line.rpartition(",")[2] for line in up] == ['node_rank="0"} 1', 'node_rank="1"} 1']
 
     assert follower.command("drain").returncode == 0
     leader.wait_state("draining")
@@ -31,6 +33,19 @@ def test_ranks_span_nodes_that_start_in_any_order_and_a_stop_anywhere_stops_all(
     verdict = one_verdict([leader, follower], 0)
     assert (verdict["cause"], verdict["teardown"]["released"]) == ("no-failure", [0, 1])
     assert "Traceback" not in leader.output + follower.output
+
+
+def test_observe_only_reports_on_every_node_and_ends_nothing(supervise):
+    leader, follower = Group(supervise).ready("--observe-only")
+    follower.signal("Worker_TP1", signal.SIGKILL)
+    for node in (leader, follower):
+        node.wait(lambda node=node: "Left running" in node.output, "the report")
+        assert blamed(node.status()["last_incident"]) == ("killed", "Worker_TP1")
+        assert node.code() == 503
+    steps = leader.find("Worker_TP0")["steps"] or 0
+    leader.wait(lambda: (leader.find("Worker_TP0")["steps"] or 0) > steps, "rank 0 to go on")
+    leader.process.terminate()
+    assert blamed(one_verdict([leader, follower], 0)) == ("killed", "Worker_TP1")
 
 
 def test_a_job_ends_when_every_node_has_finished(supervise):

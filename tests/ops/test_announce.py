@@ -7,7 +7,8 @@ import signal
 
 import pytest
 
-from engine_supervisor.runtime.announce import run_on_incident, write_termination_log
+from engine_supervisor.runtime.on_incident import run_on_incident
+from engine_supervisor.runtime.termination_log import write_termination_log
 
 from .served import verdict
 

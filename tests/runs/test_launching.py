@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from ..harness import ENGINES, GLOO_RANK, STAND_IN, blamed, free_port, request
-from .engines import serving, shell
+from .engines import llama_server, serving, shell
 
 
 def test_a_torchrun_script_runs_unchanged_and_finishes_as_a_job(supervise):
@@ -73,6 +73,15 @@ def test_ready_waits_for_the_first_token(supervise):
 def test_no_generate_probe_asks_for_no_token(supervise):
     run = supervise("--no-generate-probe", *serving(), faults={"server.request": "hold()"}).ready()
     assert (run.faults / "server.request").exists()
+
+
+def test_the_engines_key_goes_with_each_probe_and_is_not_stored(supervise, tmp_path):
+    key = "0123456789abcdef"
+    run = supervise("--", *llama_server(tmp_path, free_port()), env={"SUPERVISE_ENGINE_API_KEY": key})
+    run.ready().stop()
+    assert f"authorised by Bearer {key}" in run.output
+    assert "authorised by None" not in run.output
+    assert "authorised by Bearer ***" in (run.attempts()[0] / "output.log").read_text()
 
 
 def test_a_shell_around_each_rank_hands_on_its_identity(supervise):

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import uuid
 from pathlib import Path
@@ -10,8 +11,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ..harness import STAND_IN, blamed, marked, needs_namespaces, wait_for
-from .engines import serving, shell
+from engine_supervisor.runtime.killing import send_signal
+from probes.processes import boot_and_namespace, read_stat
+
+from ..harness import STAND_IN, blamed, free_port, marked, needs_namespaces, wait_for
+from .engines import llama_server, serving, shell
 
 SHARE = """
 from multiprocessing import resource_tracker, shared_memory
@@ -85,6 +89,39 @@ def test_the_next_start_clears_what_supervisor_and_guardian_left(supervise):
     assert not own.exists()
     assert json.loads((attempt / "incident.json").read_text())["cause"] == "cut-short"
     assert "the last run was cut short" in second.output
+
+
+def test_a_stranger_that_has_the_pid_of_a_leftover_is_spared(supervise, tmp_path):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
+        earlier = read_stat(stranger.pid).started - 1
+        assert not send_signal(stranger.pid, earlier, signal.SIGKILL)
+        footprint = {"boot": boot_and_namespace(), "folder": "gone", "processes": {stranger.pid: earlier}}
+        (tmp_path / "state").mkdir()
+        (tmp_path / "state/footprint.json").write_text(json.dumps(footprint))
+        supervise("--", "true", folder=tmp_path).finish(0)
+    assert stranger.returncode == 0
+
+
+def test_an_abort_that_hangs_does_not_hold_up_the_teardown(supervise):
+    hangs = """
+from engine_adapter.agent import groups
+groups._abort_torch_groups = lambda: (print("aborting"), time.sleep(600))
+groups.joined("nccl")
+"""
+    run = supervise("--tp", 2, "--", *STAND_IN, faults={"0.load": hangs}).ready()
+    run.signal("Worker_TP1", signal.SIGKILL)
+    verdict = run.finish(75)
+    assert "aborting" in run.output
+    assert (blamed(verdict), verdict["teardown"]["released"]) == (("killed", "Worker_TP1"), [])
+
+
+def test_a_port_that_a_stranger_still_holds_is_reported_and_left_to_it(supervise, tmp_path):
+    port = free_port()
+    run = supervise("--", *llama_server(tmp_path, port)).ready()
+    with socket.create_server(("127.0.0.1", port), reuse_port=True):
+        [note] = run.stop()["teardown"]["notes"]
+    assert note.startswith(f"Port {port} is still held")
+    assert f"(pid {os.getpid()})" in note
 
 
 def test_a_killed_guardian_harms_no_engine(supervise):

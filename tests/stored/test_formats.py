@@ -37,7 +37,7 @@ def test_a_stored_run_loses_nothing(run):
     for line in journal.read_bytes().splitlines():
         assert holds(json.loads(encode_event(decode_event(line))), json.loads(line))
     stored = json.loads((run / "attempt-1/incident.json").read_text())
-    for path in (run, journal):
+    for path in (run, run / "run.json", journal):
         assert holds(json.loads(cli("explain", "--json", path).stdout), stored)
 
 

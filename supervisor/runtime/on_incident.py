@@ -1,4 +1,4 @@
-"""Takes a verdict to the outside: the operator's on-incident command, and Kubernetes' termination log."""
+"""Runs the operator's on-incident command."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,6 @@ import functools
 import os
 import signal
 from collections.abc import Sequence
-from pathlib import Path
 
 import msgspec
 import psutil
@@ -16,7 +15,6 @@ from ..terminal import one_line
 from .helpers import spawn_helper
 from .systemd import child_environment
 
-TERMINATION_LOG_BYTES = 4096
 OUTPUT_TAIL_BYTES = 400
 
 
@@ -97,18 +95,3 @@ def _kill_all(hook: asyncio.subprocess.Process) -> None:
         with contextlib.suppress(OSError):
             if pid in doomed or os.getsid(pid) == hook.pid:
                 os.kill(pid, signal.SIGKILL)
-
-
-def write_termination_log(path: Path, verdict: Verdict, text: str) -> None:
-    """Leaves the report where `kubectl describe pod` finds it. The kubelet makes the file; we never do."""
-    message = (text.strip() or f"{verdict.summary} [{verdict.cause}]").encode(errors="replace") + b"\n"
-    if len(message) > TERMINATION_LOG_BYTES:
-        # The kubelet would keep the end, and the first line matters most.
-        ending = f"\n[cut short; the cause is {verdict.cause}]\n".encode()
-        head = message[: TERMINATION_LOG_BYTES - len(ending)]
-        message = head.decode(errors="ignore").encode() + ending
-    with (
-        contextlib.suppress(OSError),
-        open(os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK), "wb") as file,
-    ):
-        file.write(message)

@@ -9,15 +9,14 @@ from probes.nvml.messages import Device, Inventory, Reading
 from probes.nvml.visibility import Visibility, visible_devices
 from probes.preflight.result import Result, softened
 
-from .core.gpu_events import GpuHolders, Holder
-from .core.gpu_faults import meaning_of
-from .core.gpu_wording import holder_name, memory_line, size
-from .gpu_fault_store import RememberedFault
+from ..core.gpu_events import GpuHolders, Holder
+from ..core.gpu_faults import meaning_of
+from ..core.gpu_wording import holder_name, memory_line
+from ..core.quantities import size_label
+from ..runtime.gpu_tracker import health_was_checked, standing_conditions
+from ..store.gpu_faults import RememberedFault
+from .checks import Judged
 from .gpu_needs import GpuNeeds
-from .runtime.gpu_tracker import health_was_checked, standing_conditions
-
-# A check's name, what it found, and whether a failure is sure to stop the engine.
-Judged = tuple[str, Result, bool]
 
 
 def judge_gpus(
@@ -144,18 +143,20 @@ def _memory(device: Device, reading: Reading | None, share: float) -> Result:
     # CUDA's total leaves out what the driver reserves.
     wanted = int((reading.total - reading.reserved) * share)
     if reading.free >= wanted:
-        return Result("ok", f"{label} has {size(reading.free)} free, and the engine wants {size(wanted)}.")
+        return Result(
+            "ok", f"{label} has {size_label(reading.free)} free, and the engine wants {size_label(wanted)}."
+        )
     largest = sorted(reading.processes or (), key=lambda process: -(process.memory or 0))
     holders = tuple(Holder(process.pid, process.name, process.memory, ours=False) for process in largest)
     memory = memory_line(label, GpuHolders(device.uuid, reading.free, reading.total, holders))
     facts = {"gpu_index": str(device.index)} | ({"holder": holder_name(holders[0])} if holders else {})
-    text = f"The engine wants {size(wanted)} ({share:g} of the GPU's memory), but {memory}"
+    text = f"The engine wants {size_label(wanted)} ({share:g} of the GPU's memory), but {memory}"
     return Result("fail", text, cause="gpu-memory-in-use", facts=facts)
 
 
 def _unified_memory(label: str, share: float) -> Result:
     host = psutil.virtual_memory()
-    text = f"{label} reports no memory of its own; the host has {size(host.available)} available."
+    text = f"{label} reports no memory of its own; the host has {size_label(host.available)} available."
     if host.available < host.total * share:
         return Result("warn", text, "If the GPU shares it, free some or lower --gpu-memory-utilization.")
     return Result("unknown", text)

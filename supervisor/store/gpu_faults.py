@@ -1,12 +1,14 @@
 """Fatal GPU faults, remembered until a reboot: the driver replays no event for whoever starts next."""
 
 import contextlib
-import os
 import re
-import tempfile
 from pathlib import Path
 
 import msgspec
+
+from probes.processes import boot_id
+
+from .disk import write_whole
 
 _SCHEMA = 1
 
@@ -22,26 +24,11 @@ class RememberedFault(msgspec.Struct, frozen=True, kw_only=True):
     action: str | None = None
 
 
-def boot_id() -> str:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return "unknown"
-
-
 def save_fault(state_dir: Path, fault: RememberedFault) -> None:
-    """One file for each GPU, so that supervisors that share the folder never overwrite each other's."""
     path = _path(state_dir, fault.uuid)
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.parent.mkdir(mode=0o700, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial", delete=False) as file:
-        try:
-            file.write(msgspec.json.encode(fault) + b"\n")
-            file.flush()
-            os.replace(file.name, path)
-        except OSError:
-            os.unlink(file.name)
-            raise
+    write_whole(path, msgspec.json.encode(fault) + b"\n")
 
 
 def load_faults(state_dir: Path) -> tuple[list[RememberedFault], list[Path]]:
