@@ -1,5 +1,6 @@
 """Health answers while the engine floods its output."""
 
+import socket
 import statistics
 import sys
 import time
@@ -10,6 +11,7 @@ from .job import job, now, until
 SECONDS = 10
 REQUESTS_PER_SECOND = 1000
 LINES_PER_SECOND = 50_000
+REQUEST = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
 FLOOD = f"""
 import os, time
 while not os.path.exists("go"):
@@ -31,15 +33,19 @@ def _round() -> Figures:
             [*run.supervise("--ready-when", "started"), sys.executable, "-c", FLOOD], stdout=stdout.fileno()
         )
         until(run.health.is_200)
+        # A bare socket: http.client would take as long as the server, on the same two cores.
+        client = socket.create_connection(("127.0.0.1", run.port))
         (run.folder / "go").touch()
         began, waits = now(), []
         for number in range(SECONDS * REQUESTS_PER_SECOND):
             # From when it was due, so that one slow answer counts against the requests that it holds up.
             due = began + number / REQUESTS_PER_SECOND
             time.sleep(max(due - now(), 0))
-            if not run.health.is_200():
+            client.sendall(REQUEST)
+            if not client.recv(4096).startswith(b"HTTP/1.1 200"):
                 raise RuntimeError("health was not 200")
             waits.append((now() - due) * 1000)
+        client.close()
         (run.folder / "leave").touch()
         run.all_gone()
         stdout.seek(0)

@@ -56,4 +56,13 @@ def commands(rounds: int) -> None:
         run.start([*run.supervise("--tp", 8), *STAND_IN], {"STAND_IN_PAUSE": "600"})
         until(run.health.is_200)
         status = functools.partial(timed, "status", "--state-dir", str(run.folder / "state"))
-        compare("Commands", 5 * rounds, {"status": status, "--help": functools.partial(timed, "--help")})
+        timers = {name: functools.partial(timed, name) for name in ("--help", "doctor")}
+        compare("Commands", 5 * rounds, {"status": status, **timers, "run, until the launch": _launch})
+
+
+def _launch() -> Figures:
+    with job() as run:
+        run.start([*run.supervise(), "echo", "launched"])
+        run.all_gone()
+        until(lambda: run.printed("^launched"), timeout=5)
+        return {"Seconds": (run.printed("^launched") or 0.0) - run.began}
