@@ -1,15 +1,18 @@
 """Health answers while the engine floods its output."""
 
+import contextlib
+import select
 import socket
 import statistics
 import sys
-import time
+from collections import deque
 
 from .figures import Figures, compare
 from .job import job, now, until
 
 SECONDS = 10
 REQUESTS_PER_SECOND = 1000
+CLIENTS = 20
 LINES_PER_SECOND = 50_000
 REQUEST = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
 FLOOD = f"""
@@ -27,25 +30,40 @@ while not os.path.exists("leave"):
 """
 
 
+def _ask(port: int) -> list[float]:
+    """Each answer's delay in ms, from when its request was due: one slow answer hides none behind it."""
+    waits: list[float] = []
+    due_by_client: dict[socket.socket, float] = {}
+    sent, total = 0, SECONDS * REQUESTS_PER_SECOND
+    with contextlib.ExitStack() as stack:
+        # Bare sockets: http.client would take as long as the server, on the same two cores.
+        idle = deque(
+            stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(CLIENTS)
+        )
+        began = now()
+        while len(waits) < total:
+            due = began + sent / REQUESTS_PER_SECOND
+            can_send = bool(idle) and sent < total
+            if can_send and due <= now():
+                idle[0].sendall(REQUEST)
+                due_by_client[idle.popleft()], sent = due, sent + 1
+                continue
+            for client in select.select(due_by_client, [], [], max(due - now(), 0) if can_send else None)[0]:
+                if not client.recv(4096).startswith(b"HTTP/1.1 200"):
+                    raise RuntimeError("health was not 200")
+                waits.append((now() - due_by_client.pop(client)) * 1000)
+                idle.append(client)
+    return waits
+
+
 def _round() -> Figures:
     with job() as run, (run.folder / "stdout").open("w+b") as stdout:
         run.start(
             [*run.supervise("--ready-when", "started"), sys.executable, "-c", FLOOD], stdout=stdout.fileno()
         )
         until(run.health.is_200)
-        # A bare socket: http.client would take as long as the server, on the same two cores.
-        client = socket.create_connection(("127.0.0.1", run.port))
         (run.folder / "go").touch()
-        began, waits = now(), []
-        for number in range(SECONDS * REQUESTS_PER_SECOND):
-            # From when it was due, so that one slow answer counts against the requests that it holds up.
-            due = began + number / REQUESTS_PER_SECOND
-            time.sleep(max(due - now(), 0))
-            client.sendall(REQUEST)
-            if not client.recv(4096).startswith(b"HTTP/1.1 200"):
-                raise RuntimeError("health was not 200")
-            waits.append((now() - due) * 1000)
-        client.close()
+        waits = _ask(run.port)
         (run.folder / "leave").touch()
         run.all_gone()
         stdout.seek(0)
