@@ -117,9 +117,9 @@ def status(as_json: bool, watch: bool, state_dir: str | None, config: str | None
 @_folder
 @_config
 def explain(source: str | None, as_json: bool, state_dir: str | None, config: str | None) -> None:
-    """Give the verdict for a log, or for the latest run that ended.
+    """Give the verdict for a log or a run.
 
-    PATH is a log, a stored run or its id, or - for standard input.
+    PATH is a log, a stored run or its id, or - for standard input. Left out: the latest run that ended.
     """
     from .explain import explain_source
 
@@ -135,7 +135,10 @@ def explain(source: str | None, as_json: bool, state_dir: str | None, config: st
 @_folder
 @_config
 def doctor(command: tuple[str, ...], as_json: bool, state_dir: str | None, config: str | None) -> None:
-    """Check the machine, and the command if given, without launching."""
+    """Check the machine, and the command if given.
+
+    Nothing is launched.
+    """
     from .doctor import check_and_report
 
     flags = {"state-dir": state_dir, "command": command}
@@ -167,10 +170,10 @@ def _add_control_command(name: str, help: str) -> None:
 
 
 _add_control_command("stacks", "Print the stack of every engine process.")
-_add_control_command("drain", "Fail the health check, so that traffic leaves; the engine runs on.")
+_add_control_command("drain", "Fail the health check, so that traffic leaves. The engine runs on.")
 _add_control_command("resume", "End a drain.")
 _add_control_command("restart", "Drain, stop and launch the engine again.")
-_add_control_command("stop", "Drain and stop the engine, and wait until the supervisor has ended.")
+_add_control_command("stop", "Drain and stop the engine. Returns once the supervisor has ended.")
 
 
 def _state_dir(flag: str | None, config: str | None) -> Path:

@@ -1,5 +1,7 @@
 """When start-up is over, and whether to send traffic."""
 
+from engine_adapter.protocol import PHASES
+
 from .process import Process
 from .quantities import some_of
 from .signs import in_trouble
@@ -7,6 +9,20 @@ from .state import State
 from .status import RunState
 
 NOTHING_KNOWN = "nothing is known of this command: pass --ready-url, or --ready-when started"
+
+START_UP_PHASES = PHASES[: PHASES.index("serving")]
+HELLO_WITHIN = 2.0
+# A script may serve from inside an import, so a phase that has been quiet this long is not waited for.
+QUIET_PHASE = 5.0
+
+
+def _is_seen_starting(rank: Process, state: State) -> bool:
+    """For a rank that promises no `ready`. A core can answer long before its ranks could."""
+    if not rank.agent:
+        return state.rules.agent and rank.launched and state.sampled_at - rank.seen_at < HELLO_WITHIN
+    phases = {span.name for span in rank.open_spans}
+    moving = state.sampled_at - max(rank.advanced_at, rank.active_at) < QUIET_PHASE
+    return "distributed_init" in phases or (moving and not phases.isdisjoint(START_UP_PHASES))
 
 
 def _has_started_up(process: Process, state: State) -> bool:
@@ -17,10 +33,8 @@ def _has_started_up(process: Process, state: State) -> bool:
     if process.role != "worker":
         return True
     if state.has_ready_url:
-        return not any(span.name == "distributed_init" for span in process.open_spans)
-    if process.backend is None:
-        return bool(process.steps)
-    return True
+        return not _is_seen_starting(process, state)
+    return process.backend is not None or bool(process.steps)
 
 
 def awaited(state: State) -> str | None:

@@ -1,6 +1,7 @@
 """The ways to launch, and what is seen of a healthy engine."""
 
 import json
+import shlex
 import signal
 import sys
 
@@ -60,6 +61,26 @@ def test_a_core_is_launched_beside_the_ranks_and_is_essential(supervise):
     run = supervise("--tp", 1, "--core", "sleep 600", "--", *STAND_IN).ready()
     run.signal("EngineCore", signal.SIGKILL, role="core")
     assert blamed(run.finish(75)) == ("killed", "EngineCore")
+
+
+def test_a_core_that_answers_early_is_not_ready_while_a_rank_imports(supervise, tmp_path):
+    (tmp_path / "heavy.py").write_text(
+        "import os, time\n"
+        "while not os.path.exists('faults/go'):\n"
+        "    open('/dev/zero', 'rb').read(1 << 20)\n"
+        "    time.sleep(0.05)\n"
+    )
+    (tmp_path / "rank.py").write_text("import heavy, time\ntime.sleep(600)\n")
+    port = free_port()
+    core = ("--core", shlex.join(map(str, llama_server(tmp_path, port))), "--tp", 1)
+    url = ("--ready-url", f"http://127.0.0.1:{port}/health")
+    run = supervise(*core, *url, "--", sys.executable, tmp_path / "rank.py")
+    run.wait(lambda: request(port, "/health")[0] == 200, "the core")
+    answered_at = run.status()["seconds"]
+    run.wait(lambda: run.status()["seconds"] > answered_at + 3, "the supervisor to have had time to ask")
+    assert (run.code(), run.status()["reason"]) == (503, "waiting for Worker_TP0")
+    run.inject("go", "")
+    run.ready()
 
 
 def test_ready_waits_for_the_first_token(supervise):
