@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -80,3 +81,9 @@ def memory_cgroup():
     yield cgroup / "cgroup.procs"
     wait_for(lambda: not (cgroup / "cgroup.procs").read_text(), "the cgroup to empty")
     cgroup.rmdir()
+
+
+@pytest.fixture(scope="session")
+def torch_extra():
+    if not (find_spec("torch") and find_spec("transformers")):
+        pytest.skip("needs the torch extra")

@@ -1,5 +1,4 @@
 import tempfile
-from importlib.util import find_spec
 
 import pytest
 
@@ -13,9 +12,3 @@ def router():
         router = Router(folder)
         yield router
         router.close()
-
-
-@pytest.fixture
-def torch_extra():
-    if not (find_spec("torch") and find_spec("huggingface_hub")):
-        pytest.skip("needs the torch extra")

@@ -1,14 +1,6 @@
-from importlib.util import find_spec
-
 import pytest
 
 from ..models import write_tiny_model
-
-
-@pytest.fixture(autouse=True, scope="package")
-def torch_extra():
-    if not (find_spec("torch") and find_spec("transformers")):
-        pytest.skip("needs the torch extra")
 
 
 @pytest.fixture(scope="package")

@@ -23,7 +23,10 @@ from probes.stacks.take import take_stacks
 from ..agent.hub import serve_hub
 from ..harness import Supervised, blamed, free_port, wait_for
 
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, on completions
+pytestmark = [
+    pytest.mark.usefixtures("torch_extra"),
+    pytest.mark.filterwarnings("ignore:deprecated"),  # the client, on completions
+]
 
 PATIENCE = 300
 PROMPTS = ["x", "Once upon a time", "long " * 70]
