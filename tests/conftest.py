@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from .harness import Supervised, wait_for
+from .models import write_tiny_model
 
 
 def pytest_addoption(parser):
@@ -87,3 +88,8 @@ def memory_cgroup():
 def torch_extra():
     if not (find_spec("torch") and find_spec("transformers")):
         pytest.skip("needs the torch extra")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(torch_extra, tmp_path_factory):
+    return str(write_tiny_model(tmp_path_factory.mktemp("tiny-model")))

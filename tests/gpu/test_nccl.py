@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.builtin.conftest import tiny_model, torch_extra  # noqa: F401
 from tests.harness import blamed, free_port, request
 
 pytestmark = pytest.mark.gpu
