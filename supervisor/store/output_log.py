@@ -36,7 +36,9 @@ class OutputLog:
         while data and self._limit:
             path = self._current_part(folder)
             room = self._part_limit - self._sizes[path]
-            size = len(data) if len(data) <= room else data.rfind(b"\n", 0, room) + 1 or room
+            size = len(data) if len(data) <= room else data.rfind(b"\n", 0, room) + 1
+            if not size and not self._sizes[path]:
+                size = room  # Only a line that no part could hold is split.
             append(path, data[:size])
             # A part that cannot take the next line is full.
             self._sizes[path] = self._sizes[path] + size if size == len(data) else self._part_limit

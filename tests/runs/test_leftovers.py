@@ -194,9 +194,11 @@ def test_a_bad_standard_output_stops_neither_engine_nor_health(supervise, reader
 def test_stored_output_keeps_its_start_and_end_within_the_limit(supervise):
     run = supervise("--max-output", "1M", "--tp", 1, "--", *STAND_IN, faults={"0.load": FLOOD}).ready()
     run.stop()
-    stored = b"".join(part.read_bytes() for part in run.attempts()[0].glob("output*.log"))
-    assert len(stored) <= 1 << 20
-    assert {b"0", b"59999"} <= set(stored.split())
+    [attempt] = run.attempts()
+    parts = [path.read_bytes() for path in (attempt / "output.log", *sorted(attempt.glob("output-*.log")))]
+    assert sum(map(len, parts)) <= 1 << 20
+    assert parts[0].startswith(b"0 x")
+    assert b"59999" in b"".join(parts[-2:]).split()
     assert run.output.count("x" * 200) == 60_000
 
 
