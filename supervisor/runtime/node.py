@@ -223,6 +223,15 @@ class Node:
                 self._report_missing_agents()
             case e.Identified(agent=True) if event.node == self.recorder.state.start.node:
                 self.sampler.oom.follow(event.pid)
+            case e.PhaseEnded() if self.recorder.state.ready_at is None:
+                self._claim_shared_memory()
+            case e.Raised(fatal=True):
+                self._claim_shared_memory()
+
+    def _claim_shared_memory(self) -> None:
+        """A rank can make a file and die before the next look, and then nothing shows whose it was."""
+        if self.recorder.state.teardown is None and self.sampler.ledger.has_unclaimed_files():
+            self._tasks.start(self.sampler.sample())
 
     async def stacks(self) -> list[RankStack]:
         state = self.recorder.state

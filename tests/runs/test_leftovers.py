@@ -61,6 +61,22 @@ def test_only_the_engines_own_shared_memory_is_removed(supervise, staged):
     assert (own.exists(), weights.exists(), neighbours.exists()) == (False, True, True)
 
 
+def test_shared_memory_is_noted_as_its_phase_ends_without_waiting_for_the_next_look(supervise, tmp_path):
+    (tmp_path / "seldom.py").write_text(
+        "from engine_supervisor.cli.main import main\n"
+        "from engine_supervisor.runtime import node\n"
+        "node.TICK = node.CALM_TICK = 600\n"
+        "main()\n"
+    )
+    seldom = (*shell(f'python=$1; shift 3; exec "$python" {tmp_path}/seldom.py "$@"'), "sh")
+    run = supervise("--tp", 1, "--", *STAND_IN, prefix=seldom, faults={"0.load": SHARE})
+    own = shared_file(run)
+    run.wait(lambda: own.name in (run.state_dir / "footprint.json").read_text(), "the file to be noted")
+    run.signal("Worker_TP0", signal.SIGKILL)
+    run.finish(75)
+    assert not own.exists()
+
+
 @pytest.mark.parametrize("point", ["load", "step"])
 def test_nothing_outlives_a_killed_supervisor(supervise, point):
     run = supervise(*serving(), faults={"0.load": SHARE, f"1.{point}": HARD_TO_END})
