@@ -1,4 +1,4 @@
-"""The known engines, and the launchers of ranks. A new engine is listed here, and nowhere else."""
+"""The known engines, and the launchers of ranks. A new engine lists its command and log format here."""
 
 import os
 import re
