@@ -99,10 +99,11 @@ def _load(folder: str, device: Any, size: int) -> Any:
         placement = {"distributed_config": transformers.distributed.DistributedConfig(tp_size=size)}
     else:
         placement = {"device_map": device}
-    dtype = "auto" if device.type == "cuda" else torch.float32
+    # On a GPU, transformers would else fetch kernels from the hub and run them, even for a model in a folder.
+    options = {"dtype": "auto" if device.type == "cuda" else torch.float32, "use_kernels": False}
     previous = transformers.logging.set_tqdm_hook(count_tensors)
     try:
-        return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, **placement)
+        return transformers.AutoModelForCausalLM.from_pretrained(folder, **options, **placement)
     finally:
         transformers.logging.set_tqdm_hook(previous)
 
