@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -29,6 +30,8 @@ held = torch.empty(free - total // 4, dtype=torch.uint8, device="cuda")
 print("held", flush=True)
 sys.stdin.read()
 """
+# Starts an engine that will meet a fault: takes the trial, the ranks, the fault and options of supervise.
+Start = Callable[..., None]
 
 
 @dataclass(frozen=True)
@@ -98,8 +101,10 @@ def out_of_memory(trial: Trial, fault: str, phase: str) -> None:
         trial.expect("the evidence gives free memory", " free of " in _evidence(verdict), True)
 
 
-def bad_kernel(trial: Trial, fault: str, cause: str, ranks: int = 1) -> None:
-    trial.start_faulty(ranks, fault)
+def bad_kernel(
+    trial: Trial, fault: str, cause: str, ranks: int = 1, start: Start = Trial.start_faulty
+) -> None:
+    start(trial, ranks, fault)
     trial.ready()
     trial.strike()
     verdict = trial.finish(75)
@@ -107,8 +112,8 @@ def bad_kernel(trial: Trial, fault: str, cause: str, ranks: int = 1) -> None:
     trial.notes += sorted(set(re.findall(r"Xid \d+", _evidence(verdict))))
 
 
-def spin(trial: Trial, ranks: int) -> None:
-    trial.start_faulty(ranks, "spin", *_IMPATIENT)
+def spin(trial: Trial, ranks: int, start: Start = Trial.start_faulty) -> None:
+    start(trial, ranks, "spin", *_IMPATIENT)
     trial.ready()
     trial.strike()
     verdict = trial.finish(75)
@@ -213,8 +218,18 @@ def _start_vllm(trial: Trial, *flags: object, options: tuple[object, ...] = ()) 
     variables = {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1", "VLLM_CPU_KVCACHE_SPACE": "1"}
     # vLLM must find its own compilers and its own transformers, not those of a packed copy.
     variables["PATH"] = f"{os.path.dirname(trial.machine.vllm)}:{os.environ['PATH']}"
+    plugins = trial.folder / "plugins"
+    plugins.mkdir()
+    (plugins / __package__).symlink_to(Path(__file__).parent)
     command = [trial.machine.vllm, "serve", trial.model, *address, *small, *flags]
-    trial.start(*options, "--env", "PYTHONPATH=", "--", *command, **variables)
+    trial.start(*options, "--env", f"PYTHONPATH={plugins}", "--", *command, **variables)
+
+
+def _start_faulty_vllm(trial: Trial, ranks: int, fault: str, *options: object) -> None:
+    # A worker in a process of its own, as under tensor parallelism, where the core only waits for it.
+    worker = ["--worker-cls", f"{__package__}.faulty_worker.Worker", "--distributed-executor-backend", "mp"]
+    options = (*options, "--env", f"GPU_CHECK_FAULT={fault}")
+    _start_vllm(trial, "--enforce-eager", "-tp", ranks, *worker, options=options)
 
 
 def vllm_serve(trial: Trial) -> None:
@@ -259,5 +274,17 @@ CASES = [
     Case("other-gpus-not-held", other_gpus, gpus=2),
     Case("vllm-serve", vllm_serve, on_cpus=True, needs_vllm=True),
     Case("vllm-killed-rank", vllm_killed, on_cpus=True, needs_vllm=True),
+    Case(
+        "vllm-illegal-access",
+        partial(bad_kernel, fault="illegal-access", cause="cuda-illegal-access", start=_start_faulty_vllm),
+        on_cpus=True,
+        needs_vllm=True,
+    ),
+    Case(
+        "vllm-spinning-kernel",
+        partial(spin, ranks=1, start=_start_faulty_vllm),
+        on_cpus=True,
+        needs_vllm=True,
+    ),
     Case("vllm-standby", vllm_standby, on_cpus=True, needs_vllm=True),
 ]

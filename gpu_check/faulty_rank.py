@@ -12,34 +12,7 @@ import torch
 from engine_adapter.builtin import rank
 from engine_adapter.builtin.runner import Runner
 
-# More than any GPU or host has, so that asking for it takes nothing from anyone.
-_TOO_MUCH = 1 << 50
-_UNMAPPED_ADDRESS = 1 << 20
-# About two minutes, so that the kernel ends even if its process is not killed.
-_SPIN_CYCLES = 200_000_000_000
-
-
-def _allocate(device: Any, size: int = _TOO_MUCH) -> None:
-    torch.empty(size, dtype=torch.uint8, device=device)
-
-
-def _allocate_half(device: Any) -> None:
-    _allocate(device, torch.cuda.get_device_properties(device).total_memory // 2)
-
-
-def _illegal_access(device: Any) -> None:
-    storage = torch._C._construct_storage_from_data_pointer(_UNMAPPED_ADDRESS, device, 4096)
-    torch.empty(0, device=device).set_(storage).fill_(1)
-
-
-def _device_assert(device: Any) -> None:
-    torch.zeros(4, device=device).index_select(0, torch.tensor([99], device=device))
-
-
-def _spin(device: Any) -> None:
-    while device.type == "cpu":
-        pass
-    torch.cuda._sleep(_SPIN_CYCLES)
+from . import faults
 
 
 def _in_load(fault: Callable[[Any], None]) -> None:
@@ -75,12 +48,12 @@ def _in_step(fault: Callable[[Any], None]) -> None:
 
 
 FAULTS = {
-    "oom-in-load": (_in_load, _allocate),
-    "oom-in-capture": (_in_capture, _allocate),
-    "large-model": (_in_load, _allocate_half),
-    "illegal-access": (_in_step, _illegal_access),
-    "device-assert": (_in_step, _device_assert),
-    "spin": (_in_step, _spin),
+    "oom-in-load": (_in_load, faults.allocate),
+    "oom-in-capture": (_in_capture, faults.allocate),
+    "large-model": (_in_load, faults.allocate_half),
+    "illegal-access": (_in_step, faults.illegal_access),
+    "device-assert": (_in_step, faults.device_assert),
+    "spin": (_in_step, faults.spin),
 }
 
 if __name__ == "__main__":
