@@ -15,6 +15,7 @@ from ..health.phases import engine_phase, phase_of
 from ..stacks.compare import Frame
 from ..state.attempt import State
 from ..state.process import AT_ONCE, Process
+from ..text.tracebacks import without_stock_lines
 from .classify import classify_error, classify_signal
 
 MIB = 1024 * 1024
@@ -32,12 +33,13 @@ def finding_for(process: Process, state: State, catalogue: Catalogue) -> Finding
     culprit = culprit_of(process, state)
     if error := process.error:
         classified = classify_raised(error.exception, error.traceback or "", catalogue)
+        whole = error.exception.startswith(classified.error)
         finding = Finding(
             cause=classified.cause or "exception",
             confidence=classified.confidence,
             culprit=culprit,
             # The agent has the whole message, which is worth more than its first line.
-            error=error.exception if error.exception.startswith(classified.error) else classified.error,
+            error=without_stock_lines(error.exception) if whole else classified.error,
             where=classified.where or error.where,
             traceback=error.traceback,
             facts=classified.facts,

@@ -20,6 +20,12 @@ _COMPILER_ERROR = re.compile(
     r"|^ninja: error|^fatal error: error in backend|^LLVM ERROR: "
 )
 _PYDANTIC_DETAILS = re.compile(r" \[type=\w{1,40}, input_value=| For further information visit")
+# torch adds these lines to every error of a GPU.
+_STOCK_LINES = re.compile(
+    r"\n(?:Search for `\w{1,80}' in https://|(?:CUDA|HIP) kernel errors might be asynchronously reported"
+    r"|For debugging consider passing |Compile with `TORCH_USE_(?:CUDA|HIP)_DSA`"
+    r"|Device-side assertion(?: tracking was not enabled|s were explicitly omitted))[^\n]{0,300}"
+)
 NCCL_REASON = "Last error:"
 # Ascend's runtime gives its reason lines later, after a pid and a time.
 _CANN_REASON = re.compile(r"\[PID: ?\d{1,9}\] \d{4}-[\d:.-]{1,40} (.{1,300})")
@@ -116,6 +122,12 @@ def gist(message: str) -> str:
         return first.strip()
     paragraph = itertools.takewhile(bool, map(str.strip, rest.strip().splitlines()[:2]))
     return _PYDANTIC_DETAILS.split(" ".join([first.strip(), *paragraph]))[0]
+
+
+def without_stock_lines(message: str) -> str:
+    """An exception's message without the lines that torch adds whatever went wrong."""
+    shorter, count = _STOCK_LINES.subn("", message)
+    return shorter.rstrip() if count else message
 
 
 def is_compiler_error(line: str) -> bool:
