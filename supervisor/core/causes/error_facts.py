@@ -16,8 +16,18 @@ _LAYERS = {
     "in_sampler": re.compile(r"/sampler?[/.]"),
     "linear": re.compile(r"/(?:layers|kernels)/linear[/.]"),
 }
+_ALLOCATING_CACHE = re.compile(r" in _?allocate_kv_cache\w{0,20}$")
+_TRYING_SAMPLER = re.compile(r" in _dummy_(?:sampler|pooler)_run$")
+_HUB_KERNELS = re.compile(r"-packages/kernels/|/kernels/_internals/")
 _GPU_CAPACITY = re.compile(r"total capac\w{2,4} of (\d{1,4}\.\d{1,3}) GiB")
 _OTHER_PROCESS = re.compile(r"Process \d{1,9} has (\d{1,4}\.\d{1,3}) GiB memory in use")
+_CAPPED = re.compile(
+    r"Tried to allocate (?P<asked>\d{1,6}\.\d{1,3}) (?P<unit>[KMG])iB\..{1,80} of which "
+    r"(?P<free>\d{1,4}\.\d{1,3}) GiB is free\..{0,4000}? (?P<allowed>\d{1,4}\.\d{1,3}) GiB allowed;"
+)
+_PER_GIB = {"K": 1024**2, "M": 1024, "G": 1}
+# With less of a GPU than this free, a cap is only the headroom that an engine keeps on purpose.
+_WORTH_LIFTING_A_CAP = 0.25
 _FREE_AT_START = re.compile(r"\((\d{1,4}\.\d{1,3})/([1-9]\d{0,3}\.\d{1,3}) GiB\) on startup")
 # With more of a GPU than this taken by the weights, too little is left to run the model.
 _WEIGHTS_FILL = 0.9
@@ -59,12 +69,24 @@ def facts_of(message: str, known: Mapping[str, str]) -> dict[str, str]:
     others = sum(map(float, _OTHER_PROCESS.findall(message))) if "this process has" in message else 0
     if capacity and others > float(capacity[1]) / 2:
         facts |= {"gpu_gib": capacity[1], "others_gib": f"{others:.1f}"}
+    if capacity:
+        facts |= _cap_on_process(message, float(capacity[1]))
     if free := _FREE_AT_START.search(message):
         percent = int(100 * float(free[1]) / float(free[2]))  # Rounded down, so that it fits.
         facts |= {"free_gib": free[1], "gpu_gib": free[2]}
         if percent >= _LEAST_PERCENT_FOR_A_MODEL:
             facts["free_share"] = f"{percent / 100:.2f}"
     return facts
+
+
+def _cap_on_process(message: str, capacity: float) -> dict[str, str]:
+    """torch names its cap whenever one is set, so it is to blame only if the GPU had the room."""
+    if not (capped := _CAPPED.search(message)):
+        return {}
+    asked = float(capped["asked"]) / _PER_GIB[capped["unit"]]
+    if float(capped["free"]) <= max(asked, _WORTH_LIFTING_A_CAP * capacity):
+        return {}
+    return {"allowed_gib": capped["allowed"], "spare_gib": capped["free"]}
 
 
 def facts_of_place(frames: Sequence[str]) -> dict[str, str]:
@@ -76,6 +98,9 @@ def facts_of_place(frames: Sequence[str]) -> dict[str, str]:
         "tls": "".join(frames[-1:]).endswith("in create_ssl_context"),
         "in_lora": any("/lora/" in frame.partition("-packages/")[2] for frame in frames),
         "waking": any(frame.endswith("in wake_up") for frame in frames),
+        "allocating_cache": any(map(_ALLOCATING_CACHE.search, frames)),
+        "trying_sampler": any(map(_TRYING_SAMPLER.search, frames)),
+        "in_hub_kernel": any(map(_HUB_KERNELS.search, frames)),
         "in_ray": any("/ray/_private/" in frame or "/ray/serve/" in frame for frame in frames),
     }
     return {name: "1" for name, holds in places.items() if holds}
