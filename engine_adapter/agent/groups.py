@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from . import graphs
 from .process import agent, in_background, safely
 
 _DESTROY_SECONDS = 10.0
@@ -32,13 +33,18 @@ def destroy_at_exit() -> None:
 
 
 def _destroy() -> None:
-    # On a thread, to bound the wait: NCCL's destroy waits for peers and for captured graphs.
+    # On a thread, to bound the wait: NCCL's destroy waits for peers.
     try:
-        in_background(_c10d().destroy_process_group).join(_DESTROY_SECONDS)
+        in_background(_destroy_now).join(_DESTROY_SECONDS)
     except RuntimeError:
         # Python 3.12 starts no thread at exit. Only in a stop is there a supervisor's deadline instead.
         if agent.stopping or agent.backend != "nccl":
-            _c10d().destroy_process_group()
+            _destroy_now()
+
+
+def _destroy_now() -> None:
+    graphs.free()
+    _c10d().destroy_process_group()
 
 
 def abort() -> None:
@@ -50,6 +56,7 @@ def abort() -> None:
         aborts += safely(find) or []
     done: list[object] = []
     threads = [in_background(lambda each: done.append(each()), each) for each in aborts]
+    graphs.free()
     for thread in threads:
         thread.join()
     if len(done) == len(aborts):

@@ -6,10 +6,10 @@ import threading
 
 from .. import build_locks
 from ..protocol import FOLDER_VARIABLE
-from . import groups, imports, stop
+from . import graphs, groups, imports, stop
 from .hook import Call, Hook, Version, around, install_table, release_of
 from .identity import introduce, plain_identity, report_gpu
-from .process import agent
+from .process import agent, safely
 
 _C10D = "torch.distributed.distributed_c10d"
 
@@ -63,6 +63,7 @@ def _begin_capture(call: Call) -> None:
 def _end_capture(outcome: Call | Exception) -> None:
     if isinstance(outcome, Call):
         agent.spans.count("graph_capture", "graphs")
+        safely(graphs.note, outcome.args[0])
     if span := vars(_local).pop("capture", None):
         agent.spans.end(span, outcome if isinstance(outcome, Exception) else None)
 
@@ -85,7 +86,7 @@ HOOKS = (
         reads=("rank",),
     ),
     Hook(_C10D, "new_group", around(after=_added_group)),
-    Hook(_C10D, "destroy_process_group", around(after=_destroyed)),
+    Hook(_C10D, "destroy_process_group", around(before=graphs.free_if_stopping, after=_destroyed)),
     Hook("torch._dynamo.convert_frame", "_compile", around(phase="compile")),
     Hook("torch._dynamo.aot_compile", "aot_compile_fullgraph", around(phase="compile"), since=(2, 10)),
     Hook(

@@ -46,13 +46,9 @@ def main() -> None:
     with phase("load"):
         runner = Runner(_load(folder, device, size), device)
         description = _describe(folder, runner) if rank == 0 else {}
-    try:
-        _prepare(runner, compile=not options.no_compile)
-        gc.freeze()  # Else each full collection, and the exit, spends seconds on the libraries' objects.
-        _serve(runner, rank, description)
-    finally:
-        # The agent destroys the group at exit, and NCCL holds that up for as long as a graph refers to it.
-        runner.free_graph()
+    _prepare(runner, compile=not options.no_compile)
+    gc.freeze()  # Else each full collection, and the exit, spends seconds on the libraries' objects.
+    _serve(runner, rank, description)
 
 
 def _download(model: str) -> str:

@@ -90,11 +90,6 @@ class Runner:
             self._graph_logits = self._decode(self._token)
         self._graph = graph
 
-    def free_graph(self) -> None:
-        if self._graph is not None:
-            self._graph.reset()
-        self._graph = self._graph_logits = None
-
     @property
     def _on_gpu(self) -> bool:
         return bool(self._device.type == "cuda")

@@ -2,7 +2,7 @@
 
 import sys
 
-from ..agent import gate, multiprocessing_hooks, pynccl, scratch, servers, stop
+from ..agent import gate, graphs, multiprocessing_hooks, pynccl, scratch, servers, stop
 from ..agent.hook import Hook, Version, around, install_table, release_of
 from ..agent.process import safely
 from ..agent.shards import counting_shards
@@ -88,6 +88,11 @@ HOOKS = (
     Hook("vllm.compilation.backends", "VllmBackend.__call__", around(phase="compile")),
     Hook(_OLD_RUNNER, "GPUModelRunner.capture_model", _capture, before=(0, 33)),
     Hook("vllm.v1.worker.gpu.model_runner", "GPUModelRunner.capture_model", _capture, since=(0, 20)),
+    # To size the cache, a sample of graphs is captured first: hundreds, for a model of many layers.
+    Hook(_OLD_RUNNER, "GPUModelRunner.profile_cudagraph_memory", _capture, since=(0, 20), before=(0, 33)),
+    Hook(
+        "vllm.v1.worker.gpu.model_runner", "GPUModelRunner.profile_cudagraph_memory", _capture, since=(0, 20)
+    ),
     # With asynchronous scheduling, a GPU's error or hang surfaces when the output is collected.
     Hook(_OLD_RUNNER, "AsyncGPUModelRunnerOutput.get_output", _output, since=(0, 20), before=(0, 33)),
     Hook(_OLD_RUNNER, "AsyncGPUPoolingModelRunnerOutput.get_output", _output, since=(0, 20), before=(0, 33)),
@@ -116,6 +121,12 @@ HOOKS = (
         "vllm.distributed.device_communicators.pynccl",
         "PyNcclCommunicator.__init__",
         around(after=pynccl.communicator_created),
+    ),
+    Hook(
+        "vllm.distributed.device_communicators.pynccl",
+        "PyNcclCommunicator.destroy",
+        around(before=graphs.free_if_stopping),
+        since=(0, 20),
     ),
     # A communicator for transferring weights is built without __init__.
     Hook(

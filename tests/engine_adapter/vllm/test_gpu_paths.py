@@ -12,6 +12,8 @@ MOCK = {
                 self.available, self.disabled = True, False
                 self._init_comm(comm)
 
+            def destroy(self): pass
+
             def _init_comm(self, comm):
                 # In the place of ncclCommAbort, which returns 0 for success.
                 abort = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(lambda comm: print(comm) or comm % 2)
@@ -34,6 +36,8 @@ MOCK = {
                 for _ in range(graphs):
                     CUDAGraph().capture_begin()
                     CUDAGraph().capture_end()
+
+            profile_cudagraph_memory = capture_model
     """,
     "v1/worker/worker_base": """
         class WorkerWrapperBase:
@@ -61,8 +65,9 @@ def mock(router):
         router.script(source, f"vllm/{module}.py")
 
 
-def test_captured_graphs_are_counted_in_one_phase_and_an_eager_run_has_none(router):
-    engine = router.run("""
+@pytest.mark.parametrize("method", ["capture_model", "profile_cudagraph_memory"])
+def test_captured_graphs_are_counted_in_one_phase_and_an_eager_run_has_none(router, method):
+    engine = router.run(f"""
         from types import SimpleNamespace as Fields
         import engine_adapter
         from vllm.v1.worker.gpu.model_runner import GPUModelRunner
@@ -71,7 +76,7 @@ def test_captured_graphs_are_counted_in_one_phase_and_an_eager_run_has_none(rout
         runner = GPUModelRunner()
         for mode, graphs in (("NONE", 0), ("FULL", 5)):
             runner.vllm_config = Fields(compilation_config=Fields(cudagraph_mode=Fields(name=mode)))
-            runner.capture_model(graphs)
+            runner.{method}(graphs)
     """)
     assert router.phases(engine.pid) == ["import", "graph_capture"]
     last = router.all("progress")[-1]

@@ -12,9 +12,14 @@ import torch.distributed as dist
 
 from engine_adapter import identify, ready, step
 
+# As in an engine, the graph outlives the loop.
+KEPT = []
+
 
 def main():
     identify(role="worker")
+    if torch.cuda.device_count() == 1:  # Ranks may share a GPU if NCCL takes them for different hosts.
+        os.environ.update(NCCL_HOSTID=f"host-of-rank-{os.environ['RANK']}", LOCAL_RANK="0")
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     torch.cuda.set_device(device)
     dist.init_process_group("nccl", device_id=device)
@@ -29,19 +34,16 @@ def main():
     run = reduce
     if sys.argv[1:] == ["graph"]:
         graph = torch.cuda.CUDAGraph()
+        KEPT.append(graph)
         with torch.cuda.graph(graph):
             reduce()
         run = graph.replay
     ready()
-    try:
-        while True:
-            with step():
-                run()
-                assert total[0].item() == dist.get_world_size()
-            time.sleep(0.01)
-    finally:
-        if run is not reduce:
-            graph.reset()  # NCCL holds up a destroy for as long as a graph refers to the communicator.
+    while True:
+        with step():
+            run()
+            assert total[0].item() == dist.get_world_size()
+        time.sleep(0.01)
 
 
 main()

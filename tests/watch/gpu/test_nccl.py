@@ -27,13 +27,15 @@ def gpu_count():
 
 @pytest.fixture(params=[1, 2])
 def size(request, gpu_count):
-    if gpu_count < request.param:
-        pytest.skip(f"needs a CUDA build of torch, and NVIDIA GPUs: {request.param}")
+    if not gpu_count:
+        pytest.skip("needs a CUDA build of torch, and an NVIDIA GPU")
     return request.param
 
 
 @pytest.fixture
-def builtin(size, supervise, request):
+def builtin(size, gpu_count, supervise, request):
+    if gpu_count < size:
+        pytest.skip("needs a GPU for each rank")
     model, port = request.getfixturevalue("tiny_model"), free_port()
     options = ["--model", model, "--tp", size, "--engine-port", port]
     return supervise(*options, env=LOOPBACK, patience=COMPILE_PATIENCE).ready(), model, port
@@ -71,21 +73,20 @@ def kill_the_last_rank(run, size):
 
 
 @pytest.mark.parametrize("mode", ["eager", "graph"])
-def test_a_requested_stop_destroys_every_ranks_group(supervise, size, mode):
+def test_a_requested_stop_destroys_every_ranks_group(supervise, size, gpu_count, mode):
     run = stepping(supervise("--tp", size, "--", *NCCL_RANK, mode, env=LOOPBACK))
     assert captured_a_graph(run) == (mode == "graph")
-    assert len({worker["gpu"] for worker in workers(run)} - {None}) == size
+    assert len({worker["gpu"] for worker in workers(run)} - {None}) == min(size, gpu_count)
     assert_destroyed(run, size)
 
 
 @pytest.mark.parametrize("size", [2], indirect=True)
 @pytest.mark.parametrize("mode", ["eager", "graph"])
-def test_the_survivor_of_a_killed_rank_aborts_or_is_ended(supervise, size, mode):
+def test_the_survivor_of_a_killed_rank_aborts(supervise, size, mode):
     verdict = kill_the_last_rank(
         stepping(supervise("--tp", size, "--", *NCCL_RANK, mode, env=LOOPBACK)), size
     )
-    if mode == "eager":  # An abort waits for captured graphs, so there only a signal can end the survivor.
-        assert verdict["teardown"]["released"] == [0]
+    assert verdict["teardown"]["released"] == [0]
 
 
 def test_the_built_in_engine_captures_a_graph_serves_and_destroys_its_group(builtin, size):

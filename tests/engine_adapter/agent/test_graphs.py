@@ -1,0 +1,84 @@
+"""Freeing CUDA graphs, on a mock of torch whose destroy and abort wait for them as NCCL's do."""
+
+import pytest
+
+MOCK = {
+    "__init__": "",
+    "cuda/__init__": """
+        import contextlib
+
+        def current_device(): return 3
+
+        @contextlib.contextmanager
+        def device(index):
+            print("on device", index, flush=True)
+            yield
+    """,
+    "cuda/graphs": """
+        import threading
+
+        freed = threading.Event()
+
+        class CUDAGraph:
+            def capture_begin(self): pass
+            def capture_end(self): pass
+            def reset(self): freed.set()
+    """,
+    "distributed/distributed_c10d": """
+        from torch.cuda.graphs import freed
+
+        groups = ["world", "other"]
+        def init_process_group(rank=0): pass
+        def new_group(): pass
+        def is_initialized(): return bool(groups)
+        def get_rank(): return 0
+        def get_world_size(): return 1
+        def is_nccl_available(): return True
+        def get_backend_config(group): return "cuda:nccl"
+        def _abort_process_group(): freed.wait()
+
+        def destroy_process_group(group=None):
+            if group:
+                return groups.remove(group)
+            freed.wait()
+            groups.clear()
+    """,
+}
+RANK = """
+    import time
+    import engine_adapter, torch.cuda.graphs as graphs, torch.distributed.distributed_c10d as c10d
+
+    c10d.init_process_group()
+    graph = graphs.CUDAGraph()
+    graph.capture_begin()
+    graph.capture_end()
+    c10d.destroy_process_group("other")
+    assert not graphs.freed.is_set()
+    engine_adapter.ready()
+    try:
+        time.sleep(600)
+    finally:
+        {on_leaving}
+"""
+
+
+@pytest.fixture(autouse=True)
+def mock(router):
+    for module, source in MOCK.items():
+        router.script(source, f"torch/{module}.py")
+
+
+@pytest.mark.parametrize("on_leaving", ["pass", "c10d.destroy_process_group()"])
+def test_a_stop_frees_graphs_on_their_device_before_the_destroy(router, on_leaving):
+    engine = router.python(RANK.format(on_leaving=on_leaving))
+    router.wait("ready")
+    router.stop()
+    router.wait("group_released", how="destroy")
+    assert router.finish(engine).output() == "on device 3\n"
+
+
+def test_an_abort_frees_them_too(router):
+    engine = router.python(RANK.format(on_leaving="pass"))
+    router.wait("ready")
+    router.send(engine.pid, "release", how="abort")
+    router.wait("group_released", how="abort")
