@@ -18,6 +18,7 @@ class ThreadStack:
     is_main: bool = False
     frames: list[StackFrame] = field(default_factory=list)  # innermost first
     ident: int | None = None  # as `threading.get_ident` gives it
+    holds_gil: bool = False  # only py-spy tells
 
 
 @dataclass

@@ -79,6 +79,7 @@ def _parse_py_spy(output: str, pid: int) -> list[ThreadStack]:
                 for frame in thread["frames"]
             ],
             thread["thread_id"],
+            thread["owns_gil"],
         )
         for thread in listed
     ]

@@ -60,6 +60,7 @@ def rank_stack(
         waited_file=stacks.waited_file and _storable(stacks.waited_file),
         lock=lock,
         stepping=stepping,
+        spinning=bool(process.backend == "nccl" and stacks.state == "R" and thread and not thread.holds_gil),
         source=stacks.source,
         problem=stacks.problem or (None if thread else "the main thread was not in the dump"),
     )

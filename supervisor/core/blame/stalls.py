@@ -7,7 +7,15 @@ from ..events import StallSuspected
 from ..health.failures import culprit_of
 from ..health.phases import engine_phase, phase_of
 from ..health.stalls import first_to_give_up, ranks_out_of_sight
-from ..stacks.compare import LockWait, RankStack, at_one_place, engine_frames, wait_of, waiting_in
+from ..stacks.compare import (
+    LockWait,
+    RankStack,
+    at_one_place,
+    engine_frames,
+    wait_of,
+    waiting_in,
+    with_gpu_waits,
+)
 from ..state.attempt import State
 from ..state.process import Process
 from ..text.quantities import some_of
@@ -17,7 +25,7 @@ from .suspects import cut_off
 
 
 def all_stacks(state: State) -> list[RankStack]:
-    return [stack for _, taken in sorted(state.stacks.items()) for stack in taken.stacks]
+    return with_gpu_waits([stack for _, taken in sorted(state.stacks.items()) for stack in taken.stacks])
 
 
 def stall_finding(state: State, stall: StallSuspected, now: float) -> Finding:
@@ -47,6 +55,8 @@ def stall_finding(state: State, stall: StallSuspected, now: float) -> Finding:
     if unseen and not (first and first.stopped):
         confidence = "likely"
         evidence.append(Evidence("supervisor", f"The cause may be on another node: {unseen}."))
+    if any(s.awaits_gpu for s in stacks) and not (first and first.stopped):
+        confidence = "likely"
     seconds = f"{now - stall.since:.0f} s"
 
     cause = "stall" if stall.kind == "start-up" else "hang"
@@ -60,6 +70,11 @@ def stall_finding(state: State, stall: StallSuspected, now: float) -> Finding:
     facts = {"file": first.waited_file} if first and first.waited_file else {}
     if process and process.role == "frontend" and process.agent and not process.is_rank:
         facts["server_stuck"] = "1"
+    if sum(p.is_rank for p in state.processes.values()) == 1 and state.nodes == 1 and not unseen:
+        facts["one_rank"] = "1"
+    suspects = stuck or waiters
+    if suspects and all((wait := wait_of(s)) and wait.kind == "device" for s in suspects):
+        facts["awaits_gpu"] = "1"
     return Finding(
         cause=cause,
         confidence=confidence,
@@ -84,11 +99,13 @@ def _evidence(stuck: list[RankStack], stacks: list[RankStack]) -> list[Evidence]
     if len(stuck) > 1:
         lead = "Stuck in the same way" if at_one_place(stuck) else "Also stuck, at another place"
         evidence.append(Evidence("stack", f"{lead}: {_names(stuck[1:])}."))
-    waits = [(s, wait.kind) for s in stacks if (wait := wait_of(s))]
+    waits = [(s, wait.kind) for s in stacks if (wait := wait_of(s)) and not s.awaits_gpu]
     if waiters := [s for s, kind in waits if kind == "collective" and s not in stuck]:
         evidence.append(Evidence("stack", f"Waiting in a collective: {_names(waiters)}."))
     if waiters := [s for s, kind in waits if kind == "device"]:
         evidence.append(Evidence("stack", f"The GPUs did not finish their work; waiting: {_names(waiters)}."))
+    if waiters := [s for s in stacks if s.awaits_gpu]:
+        evidence.append(Evidence("stack", f"Spinning, as in a wait for the GPU: {_names(waiters)}."))
     if not stuck:
         evidence.append(Evidence("stack", _why_nobody(stacks)))
     return evidence

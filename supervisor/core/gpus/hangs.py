@@ -19,8 +19,8 @@ def with_ras(finding: Finding, statuses: Iterable[NcclStatus], ranks: Sequence[C
     if status is None:
         return finding
     lines = [Evidence("nccl", f"NCCL's RAS reports: {problem}.") for problem in status.problems]
-    # RAS does not count collectives in CUDA graphs, so its counts mean little once the engine serves.
-    pids = status.silent or (status.behind if finding.cause == "stall" else [])
+    # RAS does not count collectives in CUDA graphs, so equal counts clear nobody.
+    pids = status.silent or status.behind
     named = [rank for rank in ranks if [rank.pid] == pids]
     return _add(finding, lines, named[0] if len(named) == 1 else None)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .known_waits import Wait, classify
 
@@ -40,6 +41,8 @@ class RankStack(Struct, frozen=True, kw_only=True, omit_defaults=True):
     waited_file: str | None = None
     lock: LockWait | None = None
     stepping: bool = False  # it has gone on ending steps during the stall
+    spinning: bool = False  # it uses NCCL, and runs on a CPU without the GIL
+    awaits_gpu: bool = False  # presumed by `with_gpu_waits`, and never stored
     source: str | None = None
     problem: str | None = None  # why there are no frames
 
@@ -63,6 +66,23 @@ def waiting_in(stack: RankStack) -> Literal["collective", "queue", "lock", "comp
     if wait is None:
         return None
     return "collective" if wait.kind == "device" else wait.kind
+
+
+def with_gpu_waits(stacks: Sequence[RankStack]) -> list[RankStack]:
+    """Any line that touches a tensor can wait for the GPU, and CUDA spins meanwhile.
+
+    So a spinning rank is taken to wait, wherever another rank of its replica could be what it waits for.
+    """
+
+    def may_hold_up(other: RankStack, stack: RankStack) -> bool:
+        if other is stack or other.rank is None or other.dp_rank != stack.dp_rank or other.stepping:
+            return False
+        return (wait := wait_of(other)) is None or wait.kind not in ("collective", "queue")
+
+    def waits(stack: RankStack) -> bool:
+        return stack.spinning and not wait_of(stack) and any(may_hold_up(other, stack) for other in stacks)
+
+    return [replace(stack, awaits_gpu=True) if waits(stack) else stack for stack in stacks]
 
 
 def odd_one_out(stacks: Sequence[RankStack]) -> RankStack | None:
@@ -102,4 +122,6 @@ def _only(stacks: list[RankStack]) -> RankStack | None:
 
 
 def wait_of(stack: RankStack) -> Wait | None:
+    if stack.awaits_gpu:
+        return Wait("device")
     return classify([(frame.file, frame.function, frame.code or "") for frame in engine_frames(stack)])

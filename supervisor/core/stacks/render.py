@@ -17,6 +17,7 @@ _WAITS = {
     "lock": "waiting for a file lock",
     "compile": "compiling",
 }
+_SPINNING = "spinning, as in a wait for the GPU"
 
 
 def render_groups(stacks: Sequence[RankStack]) -> str:
@@ -56,7 +57,7 @@ def _heading(group: list[RankStack]) -> str:
     wait = wait_of(first)
     facts = [
         _STATES.get(first.state or ""),
-        _WAITS[wait.kind] if wait else None,
+        _SPINNING if first.awaits_gpu else _WAITS[wait.kind] if wait else None,
         f"blocked on {first.waited_file}" if first.waited_file else None,
     ]
     known = ", ".join(fact for fact in facts if fact)

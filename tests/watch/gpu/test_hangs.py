@@ -87,12 +87,12 @@ def test_the_one_idle_gpu_is_the_likely_culprit(supervise, nvml):
     ("point", "report", "expected"),
     [
         ("load", BEHIND, ("stall", "Worker_TP1")),
-        ("step", BEHIND, ("hang", None)),
+        ("step", BEHIND, ("hang", "Worker_TP1")),
         ("step", SILENT, ("hang", "Worker_TP1")),
     ],
     ids=["behind-in-start-up", "behind-while-serving", "silent"],
 )
-def test_ras_names_a_rank_that_is_silent_or_in_start_up_behind(supervise, nvml, point, report, expected):
+def test_ras_names_a_rank_that_is_silent_or_behind(supervise, nvml, point, report, expected):
     verdict = hang(supervise, nvml, point, report)
     assert (blamed(verdict), verdict["confidence"]) == (expected, "likely")
     assert "NCCL's RAS reports: " in evidence(verdict)
