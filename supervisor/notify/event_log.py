@@ -1,9 +1,12 @@
 """Logs an attempt's events: a line for each change, and start-up progress now and then."""
 
+from collections import Counter
+
 from ..core import events as e
 from ..core.documents.labels import progress_label
 from ..core.events.base import Event
-from ..core.events.gpu import GpuEvent, GpusFound
+from ..core.events.gpu import GpuEvent, GpusFound, GpuXid
+from ..core.gpus.health import SAME_FAULT
 from ..core.gpus.wording import describe
 from ..core.health.phases import innermost_span
 from ..core.health.progress import last_progress
@@ -16,6 +19,8 @@ from ..loop.log import log
 PROGRESS_INTERVAL = 10.0
 # An engine may mark a phase, or raise harmlessly, on every request.
 MAX_LINES_WHILE_SERVING = 200
+# An engine that captures or compiles graphs one by one enters the phase for each.
+MAX_REPEATS_IN_START_UP = 3
 SHOWN_PROCESSES = 4
 UNKNOWN_AFTER = 3.0
 
@@ -32,6 +37,7 @@ class EventLog:
         self._spoke_at = 0.0
         self._told: set[str] = set()
         self._lines_while_serving = 0
+        self._last_xid: GpuXid | None = None
 
     def __call__(self, event: Event) -> None:
         if event.frequent:
@@ -63,16 +69,35 @@ class EventLog:
             process=process.name, rank=process.rank, pid=process.pid, node=process.node or None
         )
         match event:
-            case e.PhaseBegan():
+            case e.PhaseBegan() if not self._is_repeat(process, event.span):
                 about.info("phase began", phase=event.phase)
             case e.PhaseEnded():
                 if span := next((s for s in reversed(process.spans) if s.id == event.span), None):
-                    about.info("phase ended", phase=span.name, seconds=round(event.t - span.start, 1))
+                    seconds = round(event.t - span.start, 1)
+                    if seconds >= 1 or not self._is_repeat(process, span.id):
+                        about.info("phase ended", phase=span.name, seconds=seconds)
             case e.Raised(fatal=True):
                 about.error("process raised", error=event.exception.partition("\n")[0][:200])
             case e.Ended() if process.essential and process.ended and process.ended.t == event.t:
                 write = about.warning if event.signal or event.exit_code else about.info
                 write("process ended", exit_code=event.exit_code, signal=event.signal)
+
+    def _is_repeat(self, process: Process, span_id: int) -> bool:
+        if self._state.ready_at is not None:
+            return False
+        seen = Counter[str]()
+        for span in process.spans:
+            seen[span.name] += 1
+            if span.id == span_id:
+                return seen[span.name] > MAX_REPEATS_IN_START_UP
+        return False
+
+    def _was_just_told(self, event: GpuXid) -> bool:
+        """NVML repeats an Xid of the kernel's log, without the text."""
+        last, self._last_xid = self._last_xid, event
+        if last is None or event.text or event.t - last.t > SAME_FAULT:
+            return False
+        return (last.uuid, last.xid) == (event.uuid, event.xid)
 
     def _tell(self, event: Event) -> None:
         match event:
@@ -101,6 +126,8 @@ class EventLog:
                 self._log.warning("node is silent" if event.silent else "node is back", node=event.peer)
             case GpusFound() if event.gpus:
                 self._log.info("watching GPUs", gpus=len(event.gpus), visible=len(event.visible))
+            case GpuXid() if self._was_just_told(event):
+                pass
             case _ if isinstance(event, GpuEvent) and (text := describe(event)):
                 self._log.warning("GPU problem", gpu=getattr(event, "uuid", None), problem=text)
 

@@ -72,12 +72,13 @@ class GpuUnobserved(Event, frozen=True, tag="GpuUnobserved"):
 
 
 class GpuXid(Event, frozen=True, tag="GpuXid"):
-    """Only the kernel's log gives `text`."""
+    """Only the kernel's log gives `text`. `foreign`: it is another program's own fault, on a shared GPU."""
 
     uuid: str
     xid: int
     text: str | None = None
     instance: int | None = None
+    foreign: bool = False
 
 
 class SwitchFault(Event, frozen=True, tag="SwitchFault"):

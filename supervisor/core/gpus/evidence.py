@@ -98,6 +98,8 @@ class GpuEvidence:
                 gpu.sample, gpu.unobserved = event, None
             case GpuUnobserved():
                 gpu.sample, gpu.unobserved = None, event.reason
+            case GpuXid(foreign=True):
+                gpu.disown(event)
             case GpuXid() | GpuCondition():
                 self._any_fatal |= gpu.add(event).meaning.severity == "fatal"
             case GpuUsed():

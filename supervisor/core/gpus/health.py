@@ -8,11 +8,14 @@ from ..documents.status import GpuHealth, GpuStatus
 from ..documents.verdict import Evidence
 from ..events.gpu import GpuCondition, GpuHolders, GpuIdentity, GpuLoad, GpuSample, GpuXid
 from .faults import RECOVERY_XID, Meaning, Severity, meaning_of
+from .kernel_lines import program_in
 from .wording import fault_line
 
 _MAX_FAULTS = 32
 # NVML and the kernel report one Xid within this time of each other.
 _SAME_XID = 60.0
+# One fault of a program brings several reports within this time, and only one of them names the program.
+SAME_FAULT = 2.0
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,12 @@ class Fault:
     @property
     def before_launch(self) -> bool:
         return isinstance(self.event, GpuCondition) and self.event.before_launch
+
+    def may_be_part_of(self, foreign: GpuXid | None) -> bool:
+        event = self.event
+        if not foreign or not isinstance(event, GpuXid) or self.meaning.severity != "application":
+            return False
+        return program_in(event.text) is None and abs(event.t - foreign.t) <= SAME_FAULT
 
     def touches(self, instance: int | None) -> bool:
         where = self.event.instance if isinstance(self.event, GpuXid) else None
@@ -46,6 +55,8 @@ class Gpu:
     grew: bool = False
     users: list[int] = field(default_factory=list)
     faults: dict[tuple[object, ...], Fault] = field(default_factory=dict)
+    # The latest fault that was another program's.
+    foreign: GpuXid | None = None
 
     @property
     def label(self) -> str:
@@ -61,7 +72,13 @@ class Gpu:
             isinstance(f.event, GpuCondition) and f.event.condition == condition for f in self.faults.values()
         )
 
+    def disown(self, foreign: GpuXid) -> None:
+        self.foreign = foreign
+        self.faults = {key: fault for key, fault in self.faults.items() if not fault.may_be_part_of(foreign)}
+
     def add(self, event: GpuXid | GpuCondition) -> Fault:
+        if (fault := Fault(event, meaning_of(event))).may_be_part_of(self.foreign):
+            return fault
         if isinstance(event, GpuXid):
             event = self._merge(event)
         fault = Fault(event, meaning_of(event))

@@ -23,6 +23,8 @@ _SXID = re.compile(
     re.IGNORECASE,
 )
 _XID_OFF_THE_BUS = 79
+# Under MPS the line names the server, whose fault can be that of any of its clients.
+_PROGRAM = re.compile(r"\bpid=(\d{1,9}), name=(?!nvidia-cuda-mps)")
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,11 @@ def read_driver_line(line: str, *, prefixed: bool = False) -> DriverLine | None:
     if match := find(_OFF_THE_BUS):
         return DriverLine(_pci(match), _XID_OFF_THE_BUS, "GPU has fallen off the bus.")
     return None
+
+
+def program_in(text: str | None) -> int | None:
+    """The pid of the program that an Xid's text names."""
+    return int(match[1]) if (match := _PROGRAM.search(text or "")) else None
 
 
 def _pci(match: re.Match[str]) -> tuple[int | None, int, int]:

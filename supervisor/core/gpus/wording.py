@@ -9,6 +9,8 @@ _HOLDERS_NAMED = 3
 
 def describe(event: object) -> str | None:
     """The log line for an event, if it deserves one."""
+    if isinstance(event, GpuXid) and event.foreign:
+        return fault_line(f"Another program on {event.uuid}", event)
     if isinstance(event, GpuXid | GpuCondition):
         return fault_line(event.uuid, event)
     if isinstance(event, SwitchFault):

@@ -143,6 +143,10 @@ class GpuTracker:
         # The driver may be using the host's pids, or our threads' ids.
         return False if self._ours else None
 
+    def is_other_tenant(self, pid: int | None) -> bool:
+        listed = (self.reading.processes if self.reading else None) or ()
+        return any(process.pid == pid and self._is_ours(process) is False for process in listed)
+
     def holders(self) -> GpuHolders | None:
         if (reading := self.reading) is None:
             return None

@@ -28,7 +28,8 @@ from ...core.events.gpu import (
 )
 from ...core.events.kernel import KernelOomKill
 from ...core.gpus.faults import meaning_of
-from ...core.gpus.kernel_lines import read_driver_line
+from ...core.gpus.health import SAME_FAULT
+from ...core.gpus.kernel_lines import program_in, read_driver_line
 from ...core.gpus.placement import slot_named
 from ...core.gpus.ras import status_from
 from ...loop.tasks import Tasks
@@ -259,7 +260,10 @@ class GpuWatch:
     def _report(self, event: GpuXid | GpuCondition | SwitchFault) -> None:
         key: tuple[object, ...]
         pause = _REPEAT_XID_AFTER
-        if isinstance(event, GpuXid):
+        if isinstance(event, GpuXid) and event.foreign:
+            # Each accounts for the nameless reports around it, and must not hold back one of our own.
+            key, pause = (event.uuid, "foreign"), SAME_FAULT / 2
+        elif isinstance(event, GpuXid):
             key = (event.uuid, event.xid, event.instance, event.text is None, meaning_of(event).severity)
         elif isinstance(event, SwitchFault):
             key = (event.sxid, meaning_of(event).severity)
@@ -300,6 +304,8 @@ class GpuWatch:
             # Without its PCI domain, an address can fit several GPUs. NVML then says which is lost.
             fitting = [uuid for uuid, tracker in self._trackers.items() if line.is_about(tracker.device.pci)]
             if len(fitting) == 1:
-                self._on_xid(GpuXid(fitting[0], line.code, line.text, line.instance))
+                theirs = self._trackers[fitting[0]].is_other_tenant(program_in(line.text))
+                foreign = theirs and line.meaning.severity == "application"
+                self._on_xid(GpuXid(fitting[0], line.code, line.text, line.instance, foreign))
         elif self._host_pids and (kill := oom_kill_in(text)):
             self._emit(KernelOomKill(kill.pid, kill.name))
