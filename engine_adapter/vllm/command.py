@@ -56,6 +56,7 @@ _VALUED = (set(_ALIASES.values()) - _SWITCHES) | {
     "host",
     "port",
     "uds",
+    "kv-cache-memory-bytes",
     "ssl-keyfile",
     "ssl-certfile",
     "ssl-cert-reqs",
