@@ -39,7 +39,7 @@ def _options() -> argparse.Namespace:
         help="gets report.txt and records.tar.gz",
     )
     add("--only", nargs="+", choices=names, default=names, metavar="CASE", help=", ".join(names))
-    add("--seconds", type=float, default=450, metavar="N", help="the time for all cases (default: 450)")
+    add("--seconds", type=float, default=1200, metavar="N", help="the time for all cases (default: 1200)")
     add("--vllm", default="vllm", metavar="PROGRAM", help="the vllm program; '' for none (default: on PATH)")
     add("--pack", type=Path, metavar="FILE.tar.gz", help="only make an archive to carry to another machine")
     add("--python", default="3.12", metavar="VERSION", help="that machine's Python (default: 3.12)")
@@ -51,7 +51,7 @@ def _run(case: Case, trial: Trial) -> tuple[str, str]:
     trial.readings.case = case.name
     try:
         trial.readings.wait_for_more()
-        case.run(trial)
+        case.run(trial, case.ranks)
     except GaveUp as why:
         trial.problems.append(str(why))
     except Exception as error:  # One case's bug must not cost the results of the others.
@@ -60,6 +60,8 @@ def _run(case: Case, trial: Trial) -> tuple[str, str]:
     finally:
         trial.close()
     notes = trial.notes if trial.machine.gpus else ["on CPUs", *trial.notes]
+    if trial.machine.shares_a_gpu(case.ranks):
+        notes = ["the ranks share the GPU", *notes]
     return "FAILED" if trial.problems else "ok", "; ".join(trial.problems or notes)
 
 

@@ -37,7 +37,9 @@ Start = Callable[..., None]
 @dataclass(frozen=True)
 class Case:
     name: str
-    run: Callable[[Trial], None]
+    # Takes the number of ranks, which share the GPU where there is only one.
+    run: Callable[[Trial, int], None]
+    ranks: int = 1
     gpus: int = 1
     # Without any GPU, it runs on CPUs instead.
     on_cpus: bool = False
@@ -85,25 +87,23 @@ def _serves_and_stops(trial: Trial, phases: list[str], ranks: int) -> None:
 def serve(trial: Trial, ranks: int) -> None:
     phases = ["import", "config", "distributed_init", "load", "warmup"]
     if trial.machine.gpus:
-        trial.start_builtin(ranks)
+        trial.start_builtin(ranks, compile=True)
         phases += ["compile", "graph_capture"]
     else:
-        trial.start_builtin(ranks, "--no-compile")
+        trial.start_builtin(ranks)
         trial.notes.append("no compile or capture")
     _serves_and_stops(trial, phases, ranks)
 
 
-def out_of_memory(trial: Trial, fault: str, phase: str) -> None:
-    trial.start_faulty(1, fault)
+def out_of_memory(trial: Trial, ranks: int, fault: str, phase: str) -> None:
+    trial.start_faulty(ranks, fault)
     verdict = trial.finish(78)
     _blames(trial, verdict, "gpu-oom" if trial.machine.gpus else "host-oom", phase, 0)
     if trial.machine.gpus:
         trial.expect("the evidence gives free memory", " free of " in _evidence(verdict), True)
 
 
-def bad_kernel(
-    trial: Trial, fault: str, cause: str, ranks: int = 1, start: Start = Trial.start_faulty
-) -> None:
+def bad_kernel(trial: Trial, ranks: int, fault: str, cause: str, start: Start = Trial.start_faulty) -> None:
     start(trial, ranks, fault)
     trial.ready()
     trial.strike()
@@ -123,17 +123,27 @@ def spin(trial: Trial, ranks: int, start: Start = Trial.start_faulty) -> None:
         trial.expect("the evidence gives utilisation", "Utilisation" in _evidence(verdict), True)
 
 
+def blocked(trial: Trial, ranks: int, start: Start = Trial.start_faulty) -> None:
+    start(trial, ranks, "block", *_IMPATIENT)
+    trial.ready()
+    trial.strike()
+    _blames(trial, trial.finish(75), "hang", "serving", ranks - 1)
+
+
 def _kill_last_rank(trial: Trial, *, restarts: bool) -> None:
     victim = trial.ready()[-1]
     os.kill(victim["pid"], signal.SIGKILL)
     if restarts:
         trial.ready(attempt=2)
         trial.expect("tokens after the restart", trial.complete(), 8)
-    _blames(trial, trial.stop() if restarts else trial.finish(75), "killed", "serving", victim["rank"])
+    verdict = trial.stop() if restarts else trial.finish(75)
+    _blames(trial, verdict, "killed", "serving", victim["rank"])
+    if trial.machine.gpus:
+        trial.expect("ranks that aborted", verdict["teardown"]["released"], list(range(victim["rank"])))
 
 
 def killed(trial: Trial, ranks: int) -> None:
-    trial.start_builtin(ranks, "--no-compile", "--max-restarts", 1)
+    trial.start_builtin(ranks, "--max-restarts", 1)
     _kill_last_rank(trial, restarts=True)
 
 
@@ -171,25 +181,25 @@ def _standby_holds_no_memory(trial: Trial) -> None:
     _blames(trial, trial.stop(), "killed", "serving", live[-1]["rank"])
 
 
-def standby(trial: Trial) -> None:
-    trial.start_builtin(1, "--no-compile", *_STANDBY)
+def standby(trial: Trial, ranks: int) -> None:
+    trial.start_builtin(ranks, *_STANDBY)
     _standby_holds_no_memory(trial)
 
 
 def stopped(trial: Trial, ranks: int) -> None:
-    trial.start_builtin(ranks, "--no-compile", *_IMPATIENT)
+    trial.start_builtin(ranks, *_IMPATIENT)
     os.kill(trial.ready()[-1]["pid"], signal.SIGSTOP)
     trial.strike()
     _blames(trial, trial.finish(75), "frozen", "serving", ranks - 1)
 
 
-def foreign_holder(trial: Trial) -> None:
+def foreign_holder(trial: Trial, ranks: int) -> None:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", _HOLD_MEMORY], **pipes) as holder:
         if not holder.stdout.readline():
             raise GaveUp("the other process could not take the memory")
         trial.readings.wait_for_more()
-        trial.start_faulty(1, "large-model")
+        trial.start_faulty(ranks, "large-model")
         verdict = trial.finish(78)
         trial.expect("the other process was left alone", holder.poll(), None)
     _blames(trial, verdict, "gpu-oom", "load", 0)
@@ -199,7 +209,7 @@ def foreign_holder(trial: Trial) -> None:
         trial.notes.append("the driver does not list the holder's pid here")
 
 
-def other_gpus(trial: Trial) -> None:
+def other_gpus(trial: Trial, ranks: int) -> None:
     """The driver refuses to reset a GPU that the supervisor of another engine holds open."""
     first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
     trial.start("--ready-when", "started", "--", "sleep", 600, CUDA_VISIBLE_DEVICES=first)
@@ -212,79 +222,84 @@ def other_gpus(trial: Trial) -> None:
     trial.stop()
 
 
-def _start_vllm(trial: Trial, *flags: object, options: tuple[object, ...] = ()) -> None:
-    address = ["--host", "127.0.0.1", "--port", trial.engine_port]
-    small = ["--max-model-len", 256, "--max-num-seqs", 4, "--gpu-memory-utilization", 0.3]
+def _start_vllm(trial: Trial, ranks: int, *options: object, fault: str = "") -> None:
+    flags = ["--host", "127.0.0.1", "--port", trial.engine_port, "-tp", ranks]
+    flags += ["--max-model-len", 256, "--max-num-seqs", 4, "--gpu-memory-utilization", 0.3]
     variables = {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1", "VLLM_CPU_KVCACHE_SPACE": "1"}
+    if not trial.machine.gpus:
+        flags += ["--enforce-eager"]
+        variables["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"  # Else each rank needs a NUMA node of its own.
+    if shared := trial.machine.shares_a_gpu(ranks):
+        # Only NCCL works within one GPU, and each rank would disturb the other's measuring of memory.
+        flags += ["--disable-custom-all-reduce", "--kv-cache-memory-bytes", 1 << 28]
+        variables["VLLM_ALLREDUCE_USE_SYMM_MEM"] = "0"
+    if shared or fault:
+        # Even a single worker gets a process of its own, as under tensor parallelism.
+        flags += [
+            "--worker-cls",
+            f"{__package__}.faulty_worker.Worker",
+            "--distributed-executor-backend",
+            "mp",
+        ]
     # vLLM must find its own compilers and its own transformers, not those of a packed copy.
     variables["PATH"] = f"{os.path.dirname(trial.machine.vllm)}:{os.environ['PATH']}"
     plugins = trial.folder / "plugins"
     plugins.mkdir()
     (plugins / __package__).symlink_to(Path(__file__).parent)
-    command = [trial.machine.vllm, "serve", trial.model, *address, *small, *flags]
-    trial.start(*options, "--env", f"PYTHONPATH={plugins}", "--", *command, **variables)
+    command = [trial.machine.vllm, "serve", trial.model, *flags]
+    trial.start(
+        *options, "--env", f"PYTHONPATH={plugins}", "--", *command, GPU_CHECK_FAULT=fault, **variables
+    )
 
 
 def _start_faulty_vllm(trial: Trial, ranks: int, fault: str, *options: object) -> None:
-    # A worker in a process of its own, as under tensor parallelism, where the core only waits for it.
-    worker = ["--worker-cls", f"{__package__}.faulty_worker.Worker", "--distributed-executor-backend", "mp"]
-    options = (*options, "--env", f"GPU_CHECK_FAULT={fault}")
-    _start_vllm(trial, "--enforce-eager", "-tp", ranks, *worker, options=options)
+    _start_vllm(trial, ranks, *options, fault=fault)
 
 
-def vllm_serve(trial: Trial) -> None:
-    on_gpu = bool(trial.machine.gpus)
-    _start_vllm(trial, *[] if on_gpu else ["--enforce-eager"])
-    _serves_and_stops(trial, ["distributed_init", "load", *["compile", "graph_capture"] * on_gpu], 1)
+def vllm_serve(trial: Trial, ranks: int) -> None:
+    _start_vllm(trial, ranks)
+    on_gpu = ["compile", "graph_capture"] if trial.machine.gpus else []
+    _serves_and_stops(trial, ["distributed_init", "load", *on_gpu], ranks)
 
 
-def vllm_killed(trial: Trial) -> None:
-    _start_vllm(trial, "--enforce-eager", "-tp", 2 if len(trial.machine.gpus) > 1 else 1)
+def vllm_killed(trial: Trial, ranks: int) -> None:
+    _start_vllm(trial, ranks)
     _kill_last_rank(trial, restarts=False)
 
 
-def vllm_standby(trial: Trial) -> None:
-    _start_vllm(trial, "--enforce-eager", "-tp", 2 if len(trial.machine.gpus) > 1 else 1, options=_STANDBY)
+def vllm_standby(trial: Trial, ranks: int) -> None:
+    _start_vllm(trial, ranks, *_STANDBY)
     _standby_holds_no_memory(trial)
 
 
+_illegal_access = partial(bad_kernel, fault="illegal-access", cause="cuda-illegal-access")
+_vllm_case = partial(Case, needs_vllm=True)
+
 CASES = [
-    Case("serve", partial(serve, ranks=1)),
+    Case("serve", serve),
     Case("oom-in-load", partial(out_of_memory, fault="oom-in-load", phase="load"), on_cpus=True),
     Case("oom-in-capture", partial(out_of_memory, fault="oom-in-capture", phase="graph_capture")),
-    Case(
-        "illegal-access",
-        partial(bad_kernel, fault="illegal-access", cause="cuda-illegal-access"),
-        on_cpus=True,
-    ),
+    Case("illegal-access", _illegal_access, on_cpus=True),
     Case("device-assert", partial(bad_kernel, fault="device-assert", cause="cuda-device-assert")),
-    Case("spinning-kernel", partial(spin, ranks=1), on_cpus=True),
-    Case("killed-rank", partial(killed, ranks=1), on_cpus=True),
-    Case("stopped-rank", partial(stopped, ranks=1), on_cpus=True),
+    Case("spinning-kernel", spin, on_cpus=True),
+    Case("killed-rank", killed, on_cpus=True),
+    Case("stopped-rank", stopped, on_cpus=True),
     Case("standby", standby, on_cpus=True),
     Case("foreign-holder", foreign_holder, needs_idle_gpu=True),
-    Case("serve-tp2", partial(serve, ranks=2), gpus=2, on_cpus=True),
-    Case(
-        "illegal-access-tp2",
-        partial(bad_kernel, fault="illegal-access", cause="cuda-illegal-access", ranks=2),
-        gpus=2,
-    ),
-    Case("spinning-kernel-tp2", partial(spin, ranks=2), gpus=2),
-    Case("killed-rank-tp2", partial(killed, ranks=2), gpus=2),
+    Case("serve-tp2", serve, ranks=2, on_cpus=True),
+    Case("illegal-access-tp2", _illegal_access, ranks=2),
+    Case("spinning-kernel-tp2", spin, ranks=2),
+    Case("blocked-rank-tp2", blocked, ranks=2, on_cpus=True),
+    Case("killed-rank-tp2", killed, ranks=2),
+    Case("stopped-rank-tp2", stopped, ranks=2),
     Case("other-gpus-not-held", other_gpus, gpus=2),
-    Case("vllm-serve", vllm_serve, on_cpus=True, needs_vllm=True),
-    Case("vllm-killed-rank", vllm_killed, on_cpus=True, needs_vllm=True),
-    Case(
-        "vllm-illegal-access",
-        partial(bad_kernel, fault="illegal-access", cause="cuda-illegal-access", start=_start_faulty_vllm),
-        on_cpus=True,
-        needs_vllm=True,
-    ),
-    Case(
-        "vllm-spinning-kernel",
-        partial(spin, ranks=1, start=_start_faulty_vllm),
-        on_cpus=True,
-        needs_vllm=True,
-    ),
-    Case("vllm-standby", vllm_standby, on_cpus=True, needs_vllm=True),
+    _vllm_case("vllm-serve", vllm_serve, on_cpus=True),
+    _vllm_case("vllm-illegal-access", partial(_illegal_access, start=_start_faulty_vllm), on_cpus=True),
+    _vllm_case("vllm-spinning-kernel", partial(spin, start=_start_faulty_vllm), on_cpus=True),
+    _vllm_case("vllm-killed-rank", vllm_killed, on_cpus=True),
+    _vllm_case("vllm-standby", vllm_standby, on_cpus=True),
+    _vllm_case("vllm-serve-tp2", vllm_serve, ranks=2),
+    _vllm_case("vllm-blocked-rank-tp2", partial(blocked, start=_start_faulty_vllm), ranks=2, on_cpus=True),
+    _vllm_case("vllm-killed-rank-tp2", vllm_killed, ranks=2),
+    _vllm_case("vllm-standby-tp2", vllm_standby, ranks=2),
 ]

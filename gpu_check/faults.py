@@ -1,5 +1,6 @@
 """Causes real faults on a device. It needs only torch, so any engine's Python can import it."""
 
+import threading
 from typing import Any
 
 import torch
@@ -32,3 +33,10 @@ def spin(device: Any) -> None:
     while device.type == "cpu":
         pass
     torch.cuda._sleep(_SPIN_CYCLES)
+
+
+def block(device: Any) -> None:
+    """Keeps the rank on the host, so that its peers wait for it in their next collective."""
+    lock = threading.Lock()
+    lock.acquire()
+    lock.acquire()

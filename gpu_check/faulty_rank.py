@@ -1,6 +1,6 @@
 """Runs a rank of the built-in engine, and makes the last rank meet a real fault.
 
-$GPU_CHECK_FAULT names the fault. One that comes while serving waits for the file `strike` to exist.
+$GPU_CHECK_FAULT names the fault, if any. One that comes while serving waits for the file `strike` to exist.
 """
 
 import os
@@ -13,6 +13,7 @@ from engine_adapter.builtin import rank
 from engine_adapter.builtin.runner import Runner
 
 from . import faults
+from .one_gpu import share_if_alone
 
 
 def _in_load(fault: Callable[[Any], None]) -> None:
@@ -54,11 +55,15 @@ FAULTS = {
     "illegal-access": (_in_step, faults.illegal_access),
     "device-assert": (_in_step, faults.device_assert),
     "spin": (_in_step, faults.spin),
+    "block": (_in_step, faults.block),
 }
 
 if __name__ == "__main__":
-    if int(os.environ["RANK"]) == int(os.environ["WORLD_SIZE"]) - 1:
-        place, fault = FAULTS[os.environ["GPU_CHECK_FAULT"]]
+    own, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    if size > 1 and share_if_alone(own):
+        rank._check_parallel_size = lambda config, size: None
+    if own == size - 1 and (name := os.environ["GPU_CHECK_FAULT"]):
+        place, fault = FAULTS[name]
         place(fault)
     with torch.no_grad():
         rank.main()

@@ -31,6 +31,9 @@ class Machine:
     idle: bool
     vllm: str | None
 
+    def shares_a_gpu(self, ranks: int) -> bool:
+        return len(self.gpus) == 1 < ranks
+
     @classmethod
     def find(cls, vllm: str | None) -> "Machine":
         """Asks in a child, so that this process never holds a GPU."""

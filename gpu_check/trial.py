@@ -73,11 +73,15 @@ class Trial:
             pipes = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             self.supervisor = subprocess.Popen(command, env=env, cwd=self.folder, **pipes)
 
-    def start_builtin(self, ranks: int, *options: object) -> None:
-        self.start("--model", self.model, "--tp", ranks, "--engine-port", self.engine_port, *options)
+    def start_builtin(self, ranks: int, *options: object, compile: bool = False) -> None:
+        if self.machine.shares_a_gpu(ranks):
+            self.start_faulty(ranks, "", *options, compile=compile)
+        else:
+            engine = ["--model", self.model, "--tp", ranks, "--engine-port", self.engine_port]
+            self.start(*engine, *[] if compile else ["--no-compile"], *options)
 
-    def start_faulty(self, ranks: int, fault: str, *options: object) -> None:
-        rank, core = commands(str(self.model), self.engine_port, compile=False)
+    def start_faulty(self, ranks: int, fault: str, *options: object, compile: bool = False) -> None:
+        rank, core = commands(str(self.model), self.engine_port, compile=compile)
         rank[rank.index("-m") + 1] = f"{__package__}.faulty_rank"
         url = f"http://127.0.0.1:{self.engine_port}/health"
         engine = ["--tp", ranks, "--core", shlex.join(core), "--ready-url", url]

@@ -19,6 +19,7 @@ ON_CPUS = [
     "stopped-rank",
     "standby",
     "serve-tp2",
+    "blocked-rank-tp2",
 ]
 
 
