@@ -1,5 +1,6 @@
 """Frees CUDA graphs before a communicator goes: NCCL's destroy and abort wait for each graph that uses it."""
 
+import contextlib
 import sys
 import weakref
 from typing import Any
@@ -17,14 +18,14 @@ def note(graph: Any) -> None:
 
 
 def free() -> None:
-    for graph in list(_captured):
-        # Whichever thread takes it frees it, since two must not.
-        if (device := _captured.pop(graph, None)) is not None:
-            safely(_reset, graph, device)
+    # Taken one at a time, since other threads may be capturing or freeing too.
+    with contextlib.suppress(KeyError):
+        while True:
+            safely(_reset, *_captured.popitem())
 
 
 def free_if_stopping(call: Call) -> None:
-    """An engine that runs on may destroy a group, and still need its graphs."""
+    """For a call after which a stopping engine replays no graph."""
     if agent.stopping:
         free()
 

@@ -40,6 +40,12 @@ def _uses_nccl(group: object) -> bool:
     return bool(c10d.is_nccl_available()) and "nccl" in str(c10d.get_backend_config(group))
 
 
+def _destroying(call: Call) -> None:
+    # An engine may drop one of its other groups at any time, and step on.
+    if call["group"] in (None, sys.modules[_C10D].GroupMember.WORLD):
+        graphs.free_if_stopping(call)
+
+
 def _destroyed(call: Call) -> None:
     if not sys.modules[_C10D].is_initialized():
         groups.released("destroy")
@@ -86,7 +92,7 @@ HOOKS = (
         reads=("rank",),
     ),
     Hook(_C10D, "new_group", around(after=_added_group)),
-    Hook(_C10D, "destroy_process_group", around(before=graphs.free_if_stopping, after=_destroyed)),
+    Hook(_C10D, "destroy_process_group", around(before=_destroying, after=_destroyed)),
     Hook("torch._dynamo.convert_frame", "_compile", around(phase="compile")),
     Hook("torch._dynamo.aot_compile", "aot_compile_fullgraph", around(phase="compile"), since=(2, 10)),
     Hook(

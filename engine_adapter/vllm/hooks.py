@@ -123,10 +123,7 @@ HOOKS = (
         around(after=pynccl.communicator_created),
     ),
     Hook(
-        "vllm.distributed.device_communicators.pynccl",
-        "PyNcclCommunicator.destroy",
-        around(before=graphs.free_if_stopping),
-        since=(0, 20),
+        "vllm.distributed.parallel_state", "GroupCoordinator.destroy", around(before=graphs.free_if_stopping)
     ),
     # A communicator for transferring weights is built without __init__.
     Hook(

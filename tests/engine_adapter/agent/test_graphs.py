@@ -17,7 +17,7 @@ MOCK = {
     "cuda/graphs": """
         import threading
 
-        freed = threading.Event()
+        aborting, freed = threading.Event(), threading.Event()
 
         class CUDAGraph:
             def capture_begin(self): pass
@@ -25,9 +25,10 @@ MOCK = {
             def reset(self): freed.set()
     """,
     "distributed/distributed_c10d": """
-        from torch.cuda.graphs import freed
+        from torch.cuda.graphs import aborting, freed
 
         groups = ["world", "other"]
+        class GroupMember: WORLD = "world"
         def init_process_group(rank=0): pass
         def new_group(): pass
         def is_initialized(): return bool(groups)
@@ -35,7 +36,7 @@ MOCK = {
         def get_world_size(): return 1
         def is_nccl_available(): return True
         def get_backend_config(group): return "cuda:nccl"
-        def _abort_process_group(): freed.wait()
+        def _abort_process_group(): aborting.set(); freed.wait()
 
         def destroy_process_group(group=None):
             if group:
@@ -52,14 +53,15 @@ RANK = """
     graph = graphs.CUDAGraph()
     graph.capture_begin()
     graph.capture_end()
-    c10d.destroy_process_group("other")
-    assert not graphs.freed.is_set()
     engine_adapter.ready()
     try:
         time.sleep(600)
     finally:
         {on_leaving}
 """
+OTHER_GROUP_FIRST = """c10d.destroy_process_group("other")
+        assert not graphs.freed.is_set()
+        c10d.destroy_process_group()"""
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +70,7 @@ def mock(router):
         router.script(source, f"torch/{module}.py")
 
 
-@pytest.mark.parametrize("on_leaving", ["pass", "c10d.destroy_process_group()"])
+@pytest.mark.parametrize("on_leaving", ["pass", OTHER_GROUP_FIRST])
 def test_a_stop_frees_graphs_on_their_device_before_the_destroy(router, on_leaving):
     engine = router.python(RANK.format(on_leaving=on_leaving))
     router.wait("ready")
@@ -77,8 +79,11 @@ def test_a_stop_frees_graphs_on_their_device_before_the_destroy(router, on_leavi
     assert router.finish(engine).output() == "on device 3\n"
 
 
-def test_an_abort_frees_them_too(router):
-    engine = router.python(RANK.format(on_leaving="pass"))
+@pytest.mark.parametrize("in_capture", [False, True])
+def test_an_abort_frees_them_too(router, in_capture):
+    late_end = "engine_adapter.ready(); graphs.aborting.wait(); graph.capture_end()"
+    source = RANK.format(on_leaving="pass")
+    engine = router.python(source.replace("graph.capture_end()", late_end) if in_capture else source)
     router.wait("ready")
     router.send(engine.pid, "release", how="abort")
     router.wait("group_released", how="abort")

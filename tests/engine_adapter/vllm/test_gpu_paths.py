@@ -12,8 +12,6 @@ MOCK = {
                 self.available, self.disabled = True, False
                 self._init_comm(comm)
 
-            def destroy(self): pass
-
             def _init_comm(self, comm):
                 # In the place of ncclCommAbort, which returns 0 for success.
                 abort = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(lambda comm: print(comm) or comm % 2)
