@@ -15,7 +15,7 @@ _MAX_FAULTS = 32
 # NVML and the kernel report one Xid within this time of each other.
 _SAME_XID = 60.0
 # One fault of a program brings several reports within this time, and only one of them names the program.
-SAME_FAULT = 2.0
+SAME_FAULT = 0.3
 
 
 @dataclass(frozen=True)

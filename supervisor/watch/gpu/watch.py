@@ -261,8 +261,9 @@ class GpuWatch:
         key: tuple[object, ...]
         pause = _REPEAT_XID_AFTER
         if isinstance(event, GpuXid) and event.foreign:
-            # Each accounts for the nameless reports around it, and must not hold back one of our own.
+            # Each accounts for the nameless reports around it, and none of them must hold back our own.
             key, pause = (event.uuid, "foreign"), SAME_FAULT / 2
+            self._said = {said: at for said, at in self._said.items() if said[-1] != "application"}
         elif isinstance(event, GpuXid):
             key = (event.uuid, event.xid, event.instance, event.text is None, meaning_of(event).severity)
         elif isinstance(event, SwitchFault):

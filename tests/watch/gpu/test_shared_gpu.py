@@ -69,6 +69,15 @@ async def test_another_programs_own_fault_is_no_evidence(nvml, monkeypatch, line
 
 
 @asynchronous
+async def test_their_nameless_report_does_not_hold_back_ours(nvml, monkeypatch):
+    async with shared(nvml, monkeypatch) as (seen, say):
+        for line in (NAMELESS, of(THEIRS), NAMELESS):
+            say(*line)
+        await seen.watch.snapshot()
+        assert [event.xid for event in seen.of(GpuXid)] == [13, 43, 13]
+
+
+@asynchronous
 async def test_nvmls_report_of_that_fault_is_none_either(nvml, monkeypatch):
     async with shared(nvml, monkeypatch) as (seen, say):
         nvml.xid(0, 31)
