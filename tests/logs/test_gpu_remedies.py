@@ -165,3 +165,8 @@ def test_a_live_verdict_keeps_the_other_lines_of_a_gpus_error():
     error = "torch.AcceleratorError: CUDA error: an illegal memory access was encountered"
     live, _ = both_ways(f"{error}{STOCK_LINES}It was in layer 3.")
     assert live.error == f"{error}\nIt was in layer 3."
+
+
+def test_graphs_that_are_tried_before_the_cache_is_sized_need_no_smaller_cache():
+    remedy = explain(core_fails(OOM, PROFILING[0], "vllm/runner.py:profile_cudagraph_memory")).remedy
+    assert ("--max-num-seqs" in remedy, SHARE in remedy) == (True, False)

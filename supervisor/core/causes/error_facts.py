@@ -100,6 +100,7 @@ def facts_of_place(frames: Sequence[str]) -> dict[str, str]:
         "waking": any(frame.endswith("in wake_up") for frame in frames),
         "allocating_cache": any(map(_ALLOCATING_CACHE.search, frames)),
         "trying_sampler": any(map(_TRYING_SAMPLER.search, frames)),
+        "trying_graphs": any(frame.endswith("in profile_cudagraph_memory") for frame in frames),
         "in_hub_kernel": any(map(_HUB_KERNELS.search, frames)),
         "in_ray": any("/ray/_private/" in frame or "/ray/serve/" in frame for frame in frames),
     }
