@@ -55,7 +55,7 @@ def stall_finding(state: State, stall: StallSuspected, now: float) -> Finding:
     if unseen and not (first and first.stopped):
         confidence = "likely"
         evidence.append(Evidence("supervisor", f"The cause may be on another node: {unseen}."))
-    if any(s.awaits_gpu for s in stacks) and not (first and first.stopped):
+    if first and not first.stopped and _rests_on_a_guess(first, stacks):
         confidence = "likely"
     seconds = f"{now - stall.since:.0f} s"
 
@@ -66,14 +66,16 @@ def stall_finding(state: State, stall: StallSuspected, now: float) -> Finding:
         what = f"was {'stopped (SIGSTOP)' if first.stopped else 'stuck in disk wait'} for {seconds}"
     elif stall.kind == "probe":
         what = f"did not answer for {seconds}"
-    frames = engine_frames(first) if first else []
+    alike = waiters and at_one_place(waiters) and all(s.awaits_gpu for s in waiters)
+    frames = engine_frames(first) if first else engine_frames(waiters[0]) if alike else []
     facts = {"file": first.waited_file} if first and first.waited_file else {}
     if process and process.role == "frontend" and process.agent and not process.is_rank:
         facts["server_stuck"] = "1"
     if sum(p.is_rank for p in state.processes.values()) == 1 and state.nodes == 1 and not unseen:
         facts["one_rank"] = "1"
     suspects = stuck or waiters
-    if suspects and all((wait := wait_of(s)) and wait.kind == "device" for s in suspects):
+    on_gpus = all(s.spinning or state.processes[s.node, s.pid].gpu for s in suspects)
+    if suspects and on_gpus and all(map(_waits_for_its_gpu, suspects)):
         facts["awaits_gpu"] = "1"
     return Finding(
         cause=cause,
@@ -86,6 +88,15 @@ def stall_finding(state: State, stall: StallSuspected, now: float) -> Finding:
         evidence=[*evidence, Evidence("supervisor", stall.detail[:1].upper() + stall.detail[1:] + ".")],
         facts=facts,
     )
+
+
+def _waits_for_its_gpu(stack: RankStack) -> bool:
+    return (wait := wait_of(stack)) is not None and wait.kind == "device"
+
+
+def _rests_on_a_guess(blamed: RankStack, stacks: list[RankStack]) -> bool:
+    """A rank that spins may be at work, or waiting for the GPU."""
+    return any(s.awaits_gpu or (blamed.spinning and _waits_for_its_gpu(s)) for s in stacks)
 
 
 def _evidence(stuck: list[RankStack], stacks: list[RankStack]) -> list[Evidence]:

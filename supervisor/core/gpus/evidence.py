@@ -59,7 +59,7 @@ class GpuEvidence:
         self._blind: dict[int, str] = {}
         # The latest of each severity, on each node.
         self._switch_faults: dict[tuple[int, Severity], SwitchFault] = {}
-        self._nccl: dict[int, NcclStatus] = {}
+        self._nccl: dict[int, list[NcclStatus]] = {}
         self._any_fatal = False
         self._latest = 0.0
 
@@ -69,7 +69,7 @@ class GpuEvidence:
         if isinstance(event, GpusFound):
             self._add_node(event)
         elif isinstance(event, NcclStatus):
-            self._nccl[event.node] = event
+            self._nccl[event.node] = [*self._nccl.get(event.node, [])[-1:], event]
         elif isinstance(event, SwitchFault):
             self._switch_faults[event.node, meaning_of(event).severity] = event
         elif event.uuid is None:

@@ -13,14 +13,13 @@ _BUSY = 95
 _FEWEST_SAMPLES = 3
 
 
-def with_ras(finding: Finding, statuses: Iterable[NcclStatus], ranks: Sequence[Culprit]) -> Finding:
-    # Every node's RAS describes the whole job.
-    status = next((status for status in statuses if status.problems), None)
-    if status is None:
-        return finding
+def with_ras(finding: Finding, reports: Iterable[Sequence[NcclStatus]], ranks: Sequence[Culprit]) -> Finding:
+    """`reports` has each node's last two, or its only one. Every node's RAS describes the whole job."""
+    *earlier, status = next((each for each in reports if each[-1].problems), [NcclStatus()])
     lines = [Evidence("nccl", f"NCCL's RAS reports: {problem}.") for problem in status.problems]
-    # RAS does not count collectives in CUDA graphs, so equal counts clear nobody.
-    pids = status.silent or status.behind
+    # A replica that serves on has a rank behind at any moment, but not twice with the same counts.
+    steady = finding.cause == "stall" or any(each.problems == status.problems for each in earlier)
+    pids = status.silent or (status.behind if steady else [])
     named = [rank for rank in ranks if [rank.pid] == pids]
     return _add(finding, lines, named[0] if len(named) == 1 else None)
 

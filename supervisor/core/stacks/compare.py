@@ -41,7 +41,7 @@ class RankStack(Struct, frozen=True, kw_only=True, omit_defaults=True):
     waited_file: str | None = None
     lock: LockWait | None = None
     stepping: bool = False  # it has gone on ending steps during the stall
-    spinning: bool = False  # it uses NCCL, and runs on a CPU without the GIL
+    spinning: bool = False  # it uses NCCL, and is on a CPU, but not known to be running Python
     awaits_gpu: bool = False  # presumed by `with_gpu_waits`, and never stored
     source: str | None = None
     problem: str | None = None  # why there are no frames
@@ -72,12 +72,15 @@ def with_gpu_waits(stacks: Sequence[RankStack]) -> list[RankStack]:
     """Any line that touches a tensor can wait for the GPU, and CUDA spins meanwhile.
 
     So a spinning rank is taken to wait, wherever another rank of its replica could be what it waits for.
+    Where all the others are in known waits, it remains the one that stands out.
     """
 
     def may_hold_up(other: RankStack, stack: RankStack) -> bool:
         if other is stack or other.rank is None or other.dp_rank != stack.dp_rank or other.stepping:
             return False
-        return (wait := wait_of(other)) is None or wait.kind not in ("collective", "queue")
+        if other.lock and (other.node, other.lock.holder) == (stack.node, stack.pid):
+            return False
+        return waiting_in(other) not in ("collective", "queue")
 
     def waits(stack: RankStack) -> bool:
         return stack.spinning and not wait_of(stack) and any(may_hold_up(other, stack) for other in stacks)
