@@ -8,7 +8,6 @@ from . import graphs
 from .process import agent, in_background, safely
 
 _DESTROY_SECONDS = 10.0
-_FREE_SECONDS = 0.5
 
 # Each gives one function per communicator that torch does not know of, which aborts it.
 other_communicators: list[Callable[[], list[Callable[[], object]]]] = []
@@ -55,13 +54,13 @@ def abort() -> None:
     aborts = [_abort_torch_groups]
     for find in other_communicators:
         aborts += safely(find) or []
-    # First, since an abort that waits for a graph may hold the GIL meanwhile.
-    in_background(graphs.free).join(_FREE_SECONDS)
     done: list[object] = []
     threads = [in_background(lambda each: done.append(each()), each) for each in aborts]
     for thread in threads:
         while thread.is_alive():
-            graphs.free()  # Again, for a capture that was under way.
+            # Not before the aborts: freeing waits for the GPU, which spins until they come. And again and
+            # again, for a capture that was under way.
+            graphs.free()
             thread.join(0.05)
     if len(done) == len(aborts):
         released("abort")
