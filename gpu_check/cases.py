@@ -10,13 +10,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import psutil
 
 from .machine import Machine
 from .trial import GaveUp, Trial
+from .vllm_launch import start_vllm
 
 _IMPATIENT = ("--unready-after", 2, "--hang-timeout", 4)
 _STANDBY = ("--standby", "--max-restarts", 1)
@@ -222,53 +222,19 @@ def other_gpus(trial: Trial, ranks: int) -> None:
     trial.stop()
 
 
-def _start_vllm(trial: Trial, ranks: int, *options: object, fault: str = "") -> None:
-    flags = ["--host", "127.0.0.1", "--port", trial.engine_port, "-tp", ranks]
-    flags += ["--max-model-len", 256, "--max-num-seqs", 4, "--gpu-memory-utilization", 0.3]
-    variables = {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1", "VLLM_CPU_KVCACHE_SPACE": "1"}
-    if not trial.machine.gpus:
-        flags += ["--enforce-eager"]
-        variables["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"  # Else each rank needs a NUMA node of its own.
-    if shared := trial.machine.shares_a_gpu(ranks):
-        # Only NCCL works within one GPU, and each rank would disturb the other's measuring of memory.
-        flags += ["--disable-custom-all-reduce", "--kv-cache-memory-bytes", 1 << 28]
-        variables["VLLM_ALLREDUCE_USE_SYMM_MEM"] = "0"
-    if shared or fault:
-        # Even a single worker gets a process of its own, as under tensor parallelism.
-        flags += [
-            "--worker-cls",
-            f"{__package__}.faulty_worker.Worker",
-            "--distributed-executor-backend",
-            "mp",
-        ]
-    # vLLM must find its own compilers and its own transformers, not those of a packed copy.
-    variables["PATH"] = f"{os.path.dirname(trial.machine.vllm)}:{os.environ['PATH']}"
-    plugins = trial.folder / "plugins"
-    plugins.mkdir()
-    (plugins / __package__).symlink_to(Path(__file__).parent)
-    command = [trial.machine.vllm, "serve", trial.model, *flags]
-    trial.start(
-        *options, "--env", f"PYTHONPATH={plugins}", "--", *command, GPU_CHECK_FAULT=fault, **variables
-    )
-
-
-def _start_faulty_vllm(trial: Trial, ranks: int, fault: str, *options: object) -> None:
-    _start_vllm(trial, ranks, *options, fault=fault)
-
-
 def vllm_serve(trial: Trial, ranks: int) -> None:
-    _start_vllm(trial, ranks)
+    start_vllm(trial, ranks)
     on_gpu = ["compile", "graph_capture"] if trial.machine.gpus else []
     _serves_and_stops(trial, ["distributed_init", "load", *on_gpu], ranks)
 
 
 def vllm_killed(trial: Trial, ranks: int) -> None:
-    _start_vllm(trial, ranks)
+    start_vllm(trial, ranks)
     _kill_last_rank(trial, restarts=False)
 
 
 def vllm_standby(trial: Trial, ranks: int) -> None:
-    _start_vllm(trial, ranks, *_STANDBY)
+    start_vllm(trial, ranks, "", *_STANDBY)
     _standby_holds_no_memory(trial)
 
 
@@ -294,12 +260,12 @@ CASES = [
     Case("stopped-rank-tp2", stopped, ranks=2),
     Case("other-gpus-not-held", other_gpus, gpus=2),
     _vllm_case("vllm-serve", vllm_serve, on_cpus=True),
-    _vllm_case("vllm-illegal-access", partial(_illegal_access, start=_start_faulty_vllm), on_cpus=True),
-    _vllm_case("vllm-spinning-kernel", partial(spin, start=_start_faulty_vllm), on_cpus=True),
+    _vllm_case("vllm-illegal-access", partial(_illegal_access, start=start_vllm), on_cpus=True),
+    _vllm_case("vllm-spinning-kernel", partial(spin, start=start_vllm), on_cpus=True),
     _vllm_case("vllm-killed-rank", vllm_killed, on_cpus=True),
     _vllm_case("vllm-standby", vllm_standby, on_cpus=True),
     _vllm_case("vllm-serve-tp2", vllm_serve, ranks=2),
-    _vllm_case("vllm-blocked-rank-tp2", partial(blocked, start=_start_faulty_vllm), ranks=2, on_cpus=True),
+    _vllm_case("vllm-blocked-rank-tp2", partial(blocked, start=start_vllm), ranks=2, on_cpus=True),
     _vllm_case("vllm-killed-rank-tp2", vllm_killed, ranks=2),
     _vllm_case("vllm-standby-tp2", vllm_standby, ranks=2),
 ]
