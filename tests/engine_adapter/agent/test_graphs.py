@@ -7,6 +7,7 @@ MOCK = {
     "cuda/__init__": """
         import contextlib
 
+        def is_initialized(): return False
         def current_device(): return 3
 
         @contextlib.contextmanager
@@ -53,9 +54,10 @@ RANK = """
     graph = graphs.CUDAGraph()
     graph.capture_begin()
     graph.capture_end()
-    engine_adapter.ready()
     try:
-        time.sleep(600)
+        engine_adapter.ready()
+        while True:
+            time.sleep(0.05)  # A signal that lands just before a sleep is handled only when it ends.
     finally:
         {on_leaving}
 """
