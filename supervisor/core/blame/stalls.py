@@ -66,16 +66,14 @@ def stall_finding(state: State, stall: StallSuspected, now: float) -> Finding:
         what = f"was {'stopped (SIGSTOP)' if first.stopped else 'stuck in disk wait'} for {seconds}"
     elif stall.kind == "probe":
         what = f"did not answer for {seconds}"
-    alike = waiters and at_one_place(waiters) and all(s.awaits_gpu for s in waiters)
-    frames = engine_frames(first) if first else engine_frames(waiters[0]) if alike else []
+    shown = first or _spinning_alike(waiters)
+    frames = engine_frames(shown) if shown else []
     facts = {"file": first.waited_file} if first and first.waited_file else {}
     if process and process.role == "frontend" and process.agent and not process.is_rank:
         facts["server_stuck"] = "1"
     if sum(p.is_rank for p in state.processes.values()) == 1 and state.nodes == 1 and not unseen:
         facts["one_rank"] = "1"
-    suspects = stuck or waiters
-    on_gpus = all(s.spinning or state.processes[s.node, s.pid].gpu for s in suspects)
-    if suspects and on_gpus and all(map(_waits_for_its_gpu, suspects)):
+    if _all_wait_for_gpus(stuck or waiters, state):
         facts["awaits_gpu"] = "1"
     return Finding(
         cause=cause,
@@ -92,6 +90,17 @@ def stall_finding(state: State, stall: StallSuspected, now: float) -> Finding:
 
 def _waits_for_its_gpu(stack: RankStack) -> bool:
     return (wait := wait_of(stack)) is not None and wait.kind == "device"
+
+
+def _all_wait_for_gpus(stacks: list[RankStack], state: State) -> bool:
+    """The lines that wait for a GPU also run on CPUs, so a GPU must be in use."""
+    on_gpus = all(s.spinning or state.processes[s.node, s.pid].gpu for s in stacks)
+    return bool(stacks) and on_gpus and all(map(_waits_for_its_gpu, stacks))
+
+
+def _spinning_alike(ranks: list[RankStack]) -> RankStack | None:
+    """One of them, if all spin at one place."""
+    return ranks[0] if at_one_place(ranks) and all(s.awaits_gpu for s in ranks) else None
 
 
 def _rests_on_a_guess(blamed: RankStack, stacks: list[RankStack]) -> bool:

@@ -15,7 +15,10 @@ _FEWEST_SAMPLES = 3
 
 def with_ras(finding: Finding, reports: Iterable[Sequence[NcclStatus]], ranks: Sequence[Culprit]) -> Finding:
     """`reports` has each node's last two, or its only one. Every node's RAS describes the whole job."""
-    *earlier, status = next((each for each in reports if each[-1].problems), [NcclStatus()])
+    latest = next((each for each in reports if each[-1].problems), None)
+    if latest is None:
+        return finding
+    *earlier, status = latest
     lines = [Evidence("nccl", f"NCCL's RAS reports: {problem}.") for problem in status.problems]
     # A replica that serves on has a rank behind at any moment, but not twice with the same counts.
     steady = finding.cause == "stall" or any(each.problems == status.problems for each in earlier)

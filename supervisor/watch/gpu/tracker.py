@@ -75,6 +75,10 @@ class GpuTracker:
     def matters(self) -> bool:
         return self.visible or bool(self._ours)
 
+    @property
+    def _listed(self) -> tuple[GpuProcess, ...]:
+        return (self.reading.processes if self.reading else None) or ()
+
     def update(self, reading: Reading, our_pids: Collection[int]) -> Iterator[GpuEvent]:
         first = self.reading is None
         self.reading = reading
@@ -144,8 +148,7 @@ class GpuTracker:
         return False if self._ours else None
 
     def is_other_tenant(self, pid: int | None) -> bool:
-        listed = (self.reading.processes if self.reading else None) or ()
-        return any(process.pid == pid and self._is_ours(process) is False for process in listed)
+        return any(process.pid == pid and self._is_ours(process) is False for process in self._listed)
 
     def holders(self) -> GpuHolders | None:
         if (reading := self.reading) is None:
@@ -162,9 +165,8 @@ class GpuTracker:
 
     def held_memory(self, pids: Collection[int]) -> HeldMemory:
         """What must hold for our memory to be back."""
-        listed = (self.reading.processes if self.reading else None) or ()
         counted = (True,) if self.has_weight_daemon else (True, None)
-        ours = [p.pid for p in listed if p.pid in pids or self._is_ours(p) in counted]
+        ours = [p.pid for p in self._listed if p.pid in pids or self._is_ours(p) in counted]
         return HeldMemory(device=self.device, pids=ours, unlisted=self._most_unlisted())
 
     def _most_unlisted(self) -> int | None:

@@ -2,11 +2,9 @@
 
 import contextlib
 import os
-import socket
 
 import pytest
 
-from engine_probes.kernel_log import KernelLog
 from engine_supervisor.core.documents.verdict import Finding
 from engine_supervisor.core.events.gpu import GpuXid
 
@@ -22,22 +20,16 @@ def of(pid, xid=43, name="python"):
 
 
 @contextlib.asynccontextmanager
-async def shared(nvml, monkeypatch):
-    kernel, device = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    device.setblocking(False)
-    monkeypatch.setattr(KernelLog, "open", lambda: KernelLog(device.detach()))
+async def shared(nvml, kernel):
     nvml.hold(0, {THEIRS: GIB})
-    with kernel:
-        async with watching(nvml) as seen:
-            seen.pids.add(OURS)
-            nvml.hold(0, {OURS: GIB, THEIRS: GIB})
-            await seen.watch.snapshot()
-            yield (
-                seen,
-                lambda xid, text: kernel.send(
-                    f"4,1,1,-;NVRM: Xid (PCI:0000:10:00): {xid}, {text}\n".encode()
-                ),
-            )
+    async with watching(nvml) as seen:
+        seen.pids.add(OURS)
+        nvml.hold(0, {OURS: GIB, THEIRS: GIB})
+        await seen.watch.snapshot()
+        yield (
+            seen,
+            lambda xid, text: kernel.send(f"4,1,1,-;NVRM: Xid (PCI:0000:10:00): {xid}, {text}\n".encode()),
+        )
 
 
 def cited(seen):
@@ -60,8 +52,8 @@ def cited(seen):
     ids=["theirs", "theirs-first", "ours", "then-ours", "then-theirs", "unlisted", "mps", "of-the-gpu"],
 )
 @asynchronous
-async def test_another_programs_own_fault_is_no_evidence(nvml, monkeypatch, lines, kept):
-    async with shared(nvml, monkeypatch) as (seen, say):
+async def test_another_programs_own_fault_is_no_evidence(nvml, kernel, lines, kept):
+    async with shared(nvml, kernel) as (seen, say):
         for line in lines:
             say(*line)
         await seen.watch.snapshot()
@@ -69,8 +61,8 @@ async def test_another_programs_own_fault_is_no_evidence(nvml, monkeypatch, line
 
 
 @asynchronous
-async def test_their_nameless_report_does_not_hold_back_ours(nvml, monkeypatch):
-    async with shared(nvml, monkeypatch) as (seen, say):
+async def test_their_nameless_report_does_not_hold_back_ours(nvml, kernel):
+    async with shared(nvml, kernel) as (seen, say):
         for line in (NAMELESS, of(THEIRS), NAMELESS):
             say(*line)
         await seen.watch.snapshot()
@@ -78,8 +70,8 @@ async def test_their_nameless_report_does_not_hold_back_ours(nvml, monkeypatch):
 
 
 @asynchronous
-async def test_nvmls_report_of_that_fault_is_none_either(nvml, monkeypatch):
-    async with shared(nvml, monkeypatch) as (seen, say):
+async def test_nvmls_report_of_that_fault_is_none_either(nvml, kernel):
+    async with shared(nvml, kernel) as (seen, say):
         nvml.xid(0, 31)
         await until(lambda: seen.of(GpuXid))
         assert len(cited(seen)) == 1

@@ -3,14 +3,12 @@
 import asyncio
 import os
 import signal
-import socket
 import subprocess
 import sys
 
 import pytest
 
 from engine_probes.gpus.launch import possible_vendors
-from engine_probes.kernel_log import KernelLog
 from engine_supervisor.core.documents.verdict import Culprit, Finding
 from engine_supervisor.core.events.gpu import GpuCondition, GpuMemoryGrew, GpuUnobserved, GpuXid
 from engine_supervisor.core.events.kernel import KernelOomKill
@@ -255,22 +253,18 @@ async def test_in_a_container_unmatched_memory_on_our_gpus_counts(nvml, monkeypa
 
 @pytest.mark.parametrize("host_pids", [True, False])
 @asynchronous
-async def test_a_snapshot_drains_the_kernel_log(nvml, monkeypatch, host_pids):
-    kernel, device = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    device.setblocking(False)
-    monkeypatch.setattr(KernelLog, "open", lambda: KernelLog(device.detach()))
+async def test_a_snapshot_drains_the_kernel_log(nvml, kernel, monkeypatch, host_pids):
     monkeypatch.setattr(gpu_watch, "sees_host_pids", lambda: host_pids)
-    with kernel:
-        async with watching(nvml) as seen:
-            kernel.send(b"4,1,1,-;NVRM: Xid (PCI:0000:99:00): 79, GPU has fallen off the bus.\n")
-            kernel.send(b"4,2,1,-;NVRM: Xid (PCI:0000:11:00): 145, RLW_RX Fatal XC0 i0 Link 00\n")
-            kernel.send(b"3,3,1,-;Out of memory: Killed process 77 (VLLM::Worker) total-vm:1kB\n")
-            await seen.watch.snapshot()
-            assert [(kill.pid, kill.name) for kill in seen.of(KernelOomKill)] == [
-                (77, "VLLM::Worker")
-            ] * host_pids
-            assert seen.health() == ["ok", "failed"]
-            assert seen.evidence.fatal(RANKS).evidence[0].source == "kernel"
+    async with watching(nvml) as seen:
+        kernel.send(b"4,1,1,-;NVRM: Xid (PCI:0000:99:00): 79, GPU has fallen off the bus.\n")
+        kernel.send(b"4,2,1,-;NVRM: Xid (PCI:0000:11:00): 145, RLW_RX Fatal XC0 i0 Link 00\n")
+        kernel.send(b"3,3,1,-;Out of memory: Killed process 77 (VLLM::Worker) total-vm:1kB\n")
+        await seen.watch.snapshot()
+        assert [(kill.pid, kill.name) for kill in seen.of(KernelOomKill)] == [
+            (77, "VLLM::Worker")
+        ] * host_pids
+        assert seen.health() == ["ok", "failed"]
+        assert seen.evidence.fatal(RANKS).evidence[0].source == "kernel"
 
 
 @pytest.mark.parametrize(("chosen", "ours"), [("1", {1}), (uuid(0), {0}), ("", set()), ("1,0", {0, 1})])
@@ -318,24 +312,20 @@ async def test_the_xid_says_what_a_new_ecc_error_comes_to(nvml, monkeypatch, ord
 
 
 @asynchronous
-async def test_the_kernel_log_gives_sxids_and_a_lost_gpu_with_no_pci_domain(nvml, monkeypatch):
-    kernel, device = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    device.setblocking(False)
-    monkeypatch.setattr(KernelLog, "open", lambda: KernelLog(device.detach()))
+async def test_the_kernel_log_gives_sxids_and_a_lost_gpu_with_no_pci_domain(nvml, kernel):
     hang = Finding(cause="hang", confidence="certain")
-    with kernel:
-        async with watching(nvml) as seen:
-            kernel.send(b"3,1,1,-;nvidia-nvswitch1: SXid (PCI:0000:06:00.0): 20009, Non-fatal, Link 28 RX\n")
-            await seen.watch.snapshot()
-            noted = seen.evidence.enrich(hang, RANKS)
-            assert (noted.cause, "SXid 20009" in noted.evidence[-1].text) == ("hang", True)
-            kernel.send(b"3,2,1,-;nvidia-nvswitch1: SXid (PCI:0000:06:00.0): 20034, Fatal, Link 30 LTSSM\n")
-            await seen.watch.snapshot()
-            explained = seen.evidence.enrich(hang, RANKS)
-            assert (explained.cause, explained.confidence) == ("gpu-fault", "likely")
-            assert "SXid 20034" in explained.what
-            assert seen.evidence.enrich(hang, RANKS[:1]).cause == "hang"
-            assert seen.evidence.fatal(RANKS) is None
-            kernel.send(b"4,3,1,-;NVRM: GPU at 11:00.0 has fallen off the bus.\n")
-            await seen.watch.snapshot()
-            assert seen.evidence.fatal(RANKS).culprit == RANKS[1]
+    async with watching(nvml) as seen:
+        kernel.send(b"3,1,1,-;nvidia-nvswitch1: SXid (PCI:0000:06:00.0): 20009, Non-fatal, Link 28 RX\n")
+        await seen.watch.snapshot()
+        noted = seen.evidence.enrich(hang, RANKS)
+        assert (noted.cause, "SXid 20009" in noted.evidence[-1].text) == ("hang", True)
+        kernel.send(b"3,2,1,-;nvidia-nvswitch1: SXid (PCI:0000:06:00.0): 20034, Fatal, Link 30 LTSSM\n")
+        await seen.watch.snapshot()
+        explained = seen.evidence.enrich(hang, RANKS)
+        assert (explained.cause, explained.confidence) == ("gpu-fault", "likely")
+        assert "SXid 20034" in explained.what
+        assert seen.evidence.enrich(hang, RANKS[:1]).cause == "hang"
+        assert seen.evidence.fatal(RANKS) is None
+        kernel.send(b"4,3,1,-;NVRM: GPU at 11:00.0 has fallen off the bus.\n")
+        await seen.watch.snapshot()
+        assert seen.evidence.fatal(RANKS).culprit == RANKS[1]
