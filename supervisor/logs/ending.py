@@ -1,4 +1,4 @@
-"""Reads how a log ends: in a long wait, in work that goes on after an error, in a complaint or a death."""
+"""Reads how a log ends: in success, in work that goes on after an error, in a complaint or a death."""
 
 import itertools
 import re
@@ -17,11 +17,9 @@ from .last_requests import failing_requests
 from .lines import parse, split_lines
 from .margins import Margins
 from .markers import patterns_for
-from .timestamps import clock_of, time_in
+from .silence import IDLE, silence_at_end
 from .translations import in_english, signal_in
-from .wait_loops import WAITS
 
-_IDLE = re.compile("|".join([*WAITS, *patterns_for("waiting", "stop_requested")]))
 _HEALTH_CHECKS = [form.failed_health_check for form in FORMATS if form.failed_health_check]
 _WORKS = patterns_for("started", "ready", "generated")
 _SUCCESS = re.compile("|".join([r'"(?:POST |GET /health).{0,200}" 200', *_WORKS]))
@@ -32,10 +30,11 @@ _PROBED = re.compile("|".join([r'"GET /health .{0,20}" 200', *_SIGNS_OF_LIFE]))
 _ANSWERED = re.compile(r'"\w{3,7} (?!/metrics)\S{1,300} HTTP/1\.[01]" 2\d\d')
 _PROBE_FAILED = re.compile(r' - "GET /(?:health|v1/models) HTTP/1\.[01]" 500')
 _OF_A_SERVER = re.compile(r"Started server process| HTTP/1\.")
-_BAR = re.compile(r"\d%(?:\|| Completed)")
 _TROUBLE = re.compile(r'(?i)error|exception|", line \d|fail|fatal|frame #|0x[0-9a-f]{8}|leak|signal|kill')
 _WARNING = re.compile(r"(?i)warn|shut|clos|exit|stop|terminat")
 _LOSS = re.compile(r"(?i)loss\b")
+_TRAINED = "'train_runtime': "
+_MORE_TO_DO = re.compile("|".join([r"'loss': |Running training|Traceback|Error\b|Killed", *_STARTS]))
 _NUMBERED = re.compile(r"^\d{1,3}: ")
 _NUMBER = re.compile(r"\d+")
 # Python's tracker prints this, and a line of its source, once every process that it served has ended.
@@ -48,8 +47,6 @@ _LINES = 2000
 # A script can print a few lines of its own after the program that it ran.
 _LAST_LINES = 12
 _STEPS_OF_WORK = 5
-# Lines that lie further apart than this are not of one start-up.
-_ANOTHER_RUN = 86400
 
 
 def read_ending(tail: str, margins: Margins, catalogue: Catalogue) -> list[LogEvent]:
@@ -57,8 +54,8 @@ def read_ending(tail: str, margins: Margins, catalogue: Catalogue) -> list[LogEv
     whole = [line for lines in unwrapped for line in lines if line.strip()]
     lines = [line[:400] for line in whole]
     events: list[LogEvent] = [MilestoneLogged(milestone="went_on")] if _goes_on(lines) else []
-    if seconds := _silence(lines):
-        events.append(MilestoneLogged(milestone="silent", seconds=seconds, text=lines[-1]))
+    if silence := silence_at_end(lines):
+        events.append(silence)
     last_words = _last_words(lines, margins)
     complaint = _last_complaint(list(map(in_english, last_words)), catalogue)
     if complaint and not _has_trained(lines):
@@ -69,7 +66,7 @@ def read_ending(tail: str, margins: Margins, catalogue: Catalogue) -> list[LogEv
         events.append(DetailLogged(facts={"task_failed": failed}))
     shown = {
         "all_ended": any(_ALL_ENDED in line for line in whole[-2:]),
-        "succeeded": any(torchrun.SUCCEEDED in line for line in lines[-_LAST_LINES:]),
+        "succeeded": any(torchrun.SUCCEEDED in line for line in lines[-_LAST_LINES:]) or _trained_out(whole),
         "worked_offline": any(map(_PROBED.search, lines)) and not any(map(_OF_A_SERVER.search, lines)),
         "probed": _is_idle_and_healthy(lines),
         "probe_failed": _fails_its_probes(lines),
@@ -149,6 +146,12 @@ def _has_trained(lines: list[str]) -> bool:
     return _goes_on([line for line in lines if _LOSS.search(line)])
 
 
+def _trained_out(lines: list[str]) -> bool:
+    """Whether transformers' trainer has summed up, and nothing has been started or gone wrong since."""
+    since = list(itertools.takewhile(lambda line: _TRAINED not in line, reversed(lines)))
+    return len(since) < len(lines) and not any(map(_MORE_TO_DO.search, since))
+
+
 def _failed_health_checks(lines: list[str]) -> list[MilestoneLogged]:
     """The last two, if no success follows them."""
     last = _back_to_a_success(lines)
@@ -162,22 +165,7 @@ def _goes_on(lines: list[str]) -> bool:
     for line in reversed(lines):
         if _TROUBLE.search(line):
             break
-        if not (_IDLE.search(line) or _WARNING.search(line)):
+        if not (IDLE.search(line) or _WARNING.search(line)):
             # Without its prefix, or several ranks that print one line would pass for steps.
             steps[_NUMBER.sub("", line)].add(line[len(line) // 2 :])
     return any(len(texts) >= _STEPS_OF_WORK for texts in steps.values())
-
-
-def _silence(lines: list[str]) -> float:
-    """For how long the last lines tell of nothing but waiting."""
-    timed = []
-    for line in reversed(lines):
-        if _BAR.search(line) and time_in(line) is None:
-            break
-        if (t := time_in(line)) is not None:
-            timed.append((clock_of(line), t))
-            if not _IDLE.search(line):
-                break
-    times = [t for clock, t in timed if clock == timed[0][0]]
-    seconds = times[0] - times[-1] if times else 0
-    return seconds if 0 < seconds < _ANOTHER_RUN else 0

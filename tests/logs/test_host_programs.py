@@ -221,6 +221,20 @@ def test_a_trainer_that_reports_its_steps_is_not_still_loading(figure, phase):
     assert explain(f"Loading checkpoint shards:  50%\n{{'{figure}': 1.5, 'epoch': 1.0}}\n").phase == phase
 
 
+@pytest.mark.parametrize(
+    ("then", "cause"),
+    [
+        ("Saving the model\n" + "wandb: synced\n" * 30, "no-failure"),
+        ("{'loss': 1.5, 'epoch': 0.1}\n", "unknown"),
+        ("Loading checkpoint shards:  50%\n", "unknown"),
+        ("srun: error: n1: task 0: Exited with exit code 1\n", "unknown"),
+        (traceback("OSError: [Errno 28] No space left on device", "a.py:<module>"), "disk-full"),
+    ],
+)
+def test_a_trainer_has_finished_if_nothing_starts_or_fails_after_its_summary(then, cause):
+    assert explain(f"{{'train_runtime': 12.5, 'train_loss': 1.0, 'epoch': 1.0}}\n{then}").cause == cause
+
+
 def test_a_stop_that_ended_a_healthy_run_is_quoted():
     stop = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-03-04T10:11:12 ***"
     verdict = explain(f"{v.SERVING}{stop}\n")

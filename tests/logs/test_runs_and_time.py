@@ -23,6 +23,7 @@ OFFLINE = "".join(
     vllm("", "INFO", text)
     for text in ("Initializing a V1 LLM engine (v0.20.0)", "init engine (profile, create kv cache) took 9 s")
 )
+TIME_LIMIT = "slurmstepd: error: *** JOB 5 ON a CANCELLED AT 2026-03-04T18:11:12 DUE TO TIME LIMIT ***\n"
 
 
 def waits_until(clock):
@@ -57,6 +58,32 @@ def test_a_long_wait_in_start_up_is_a_stall_in_its_phase():
     verdict = explain(v.LOADING + waits_until("10:20:00") + waits_until("10:41:12"))
     assert (verdict.cause, verdict.confidence, verdict.phase) == ("stall", "likely", "load")
     assert "30m00s" in verdict.summary
+
+
+@pytest.mark.parametrize(
+    "stop",
+    [
+        TIME_LIMIT,
+        TIME_LIMIT + vllm(v.TP1, "INFO", "Parent process exited, terminating worker"),
+        traceback("KeyboardInterrupt", "a.py:<module>", "vllm/v1/engine/utils.py:wait_for_engine_startup"),
+    ],
+    ids=["slurm", "slurm-and-teardown", "ctrl-c"],
+)
+def test_a_stop_does_not_hide_the_stall_before_it(stop):
+    verdict = explain(v.LOADING + waits_until("10:41:12") + stop)
+    assert (verdict.cause, verdict.confidence, verdict.phase) == ("stall", "likely", "load")
+    assert "30m00s" in verdict.summary
+    assert explain(v.LOADING + waits_until("10:12:12") + stop).cause == "stopped-externally"
+
+
+def test_the_stop_of_an_earlier_start_hides_nothing_of_the_last():
+    assert explain(v.LOADING + TIME_LIMIT + v.LOADING + waits_until("10:41:12")).cause == "stall"
+
+
+def test_more_time_is_not_promised_to_mend_a_start_that_never_ended():
+    assert "Check the storage" in explain(v.LOADING + TIME_LIMIT).remedy
+    for worked in (v.SERVING, OFFLINE, ""):
+        assert "ask for more with sbatch --time" in explain(worked + TIME_LIMIT).remedy
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,8 @@ def _failure(run: Run, catalogue: Catalogue) -> Finding | None:
             or lone_request(run, catalogue)
             or _failed_script(run)
         )
+    if found.cause == "stopped-externally" and (stalled := _start_up_hang(run)):
+        return stalled
     if found.cause == "gpu-ecc" and "ecc_contained" in run.facts and "NVRM" not in _errors_of(run):
         return replace(found, cause="gpu-ecc-contained", confidence="likely")
     return (
@@ -114,12 +116,15 @@ def _start_up_hang(run: Run) -> Finding | None:
         return None
     if "engine" not in run.facts or run.is_ready_offline:
         return None
+    notes = [f"It logged only waiting, and last: {run.silence.text}"]
+    if run.stop and run.stop.text not in run.silence.text:
+        notes.append(f"Then: {run.stop.text}")
     return Finding(
         cause="stall",
         confidence="likely",
         phase=run.phase,
         what=f"made no progress for {duration_label(run.silence.seconds)}",
-        evidence=[Evidence("output", f"It logged only waiting, and last: {run.silence.text}")],
+        evidence=[Evidence("output", note) for note in notes],
     )
 
 
