@@ -18,6 +18,8 @@ _VIEWER = re.compile(
     rf"(?:  |\d (?:{'|'.join(BASH_SIGNALS)}) ?(?:\(core dumped\) )?)"
     r"(?:tail|head|gzip|tar|watch|less|h?top|nvtop|nvidia-smi|gpustat|sleep)(?: [^|;&]{0,300})?$"
 )
+# faulthandler writes a signal's name apart from these words. Python's own errors name a function there.
+_TORN_CRASH = re.compile(r"Fatal Python error:(?! (?:Aborted|Segm|Bus e|Illegal|Floating|Py|[_a-z]\w{1,80}: ))")
 _TEXT_LENGTH = 500
 
 
@@ -33,6 +35,11 @@ def death_in(text: str, from_outside: bool) -> DeathLogged | None:
             process = replace(identify(who, None) or Culprit(), exit_code=code, signal=signal_name)
             return DeathLogged(text=text[:_TEXT_LENGTH], process=process, whole_engine=death.whole_engine)
     return None
+
+
+def is_a_torn_crash(text: str) -> bool:
+    """Whether ranks crash at once here, so that a lone "Aborted" can be one's word and not the shell's."""
+    return _TORN_CRASH.search(text) is not None
 
 
 def is_of_a_viewer(text: str) -> bool:

@@ -26,7 +26,7 @@ from ..core.text.tracebacks import (
 from . import torchrun
 from .boxed import Box
 from .cut_short import event_for_cut
-from .deaths import death_in
+from .deaths import death_in, is_a_torn_crash
 from .details import detail_in
 from .errors import error_cut_short, error_from_line, error_from_trace, events_from_driver
 from .formats import FORMATS
@@ -83,6 +83,7 @@ class Interpreter:
         self._recent: deque[str] = deque(maxlen=_LINES_TO_FIND_A_TIME)
         self._time = 0.0
         self._nccl_reason_follows = False
+        self._crash_is_torn = False
 
     @property
     def margins(self) -> Margins:
@@ -173,6 +174,7 @@ class Interpreter:
             line.text = as_python_prints(line.text[margin.end() :] if margin else line.text)
         text = line.text.lstrip()
         indent = len(line.text) - len(text)
+        self._crash_is_torn = self._crash_is_torn or (has_cue and is_a_torn_crash(text))
 
         if text.startswith('File "') and _FRAME.match(text):
             self._frame(key, trace, line, text, indent)
@@ -325,6 +327,7 @@ class Interpreter:
             return  # One of several front ends, which may come up after a core has failed.
         if marker.meaning in ("started", "engine_started"):
             self._report()  # While what is known of the last run still holds.
+            self._crash_is_torn = False
             sizes = (re.search(form.tensor_parallel, text) for form in FORMATS if form.tensor_parallel)
             self._tensor_parallel = next((int(size[1]) for size in sizes if size), self._tensor_parallel)
         if marker.meaning == "started":
@@ -416,7 +419,7 @@ class Interpreter:
         return process
 
     def _note_death(self, text: str, *, from_outside: bool) -> bool:
-        death = death_in(text, from_outside)
+        death = None if self._crash_is_torn and text == "Aborted" else death_in(text, from_outside)
         if death and death.process.signal == "SIGABRT" and death.whole_engine and len(self._recent) > 1:
             self._emit(
                 DetailLogged(note=f"Printed before the abort: {self._recent[-2].strip()[:_TEXT_LENGTH]}")
