@@ -19,7 +19,9 @@ _VIEWER = re.compile(
     r"(?:tail|head|gzip|tar|watch|less|h?top|nvtop|nvidia-smi|gpustat|sleep)(?: [^|;&]{0,300})?$"
 )
 # faulthandler writes a signal's name apart from these words. Python's own errors name a function there.
-_TORN_CRASH = re.compile(r"Fatal Python error:(?! (?:Aborted|Segm|Bus e|Illegal|Floating|Py|[_a-z]\w{1,80}: ))")
+_TORN_CRASH = re.compile(
+    r"Fatal Python error:(?! (?:Aborted|Segm|Bus e|Illegal|Floating|Py|[_a-z]\w{1,80}: ))"
+)
 _TEXT_LENGTH = 500
 
 

@@ -6,7 +6,7 @@ import zlib
 from msgspec.structs import replace
 
 from ..core.blame.classify import classify_error
-from ..core.causes.catalogue import Catalogue, Match
+from ..core.causes.catalogue import STICKY_CAUSES, Catalogue, Match
 from ..core.documents.verdict import Culprit
 from ..core.events.output import DetailLogged, ErrorLogged, Standing
 from ..core.gpus.amd_lines import amdgpu_meaning
@@ -51,8 +51,6 @@ _START_FRAMES = [text for form in FORMATS for text in form.start_frames]
 # A web application's start and stop, and gunicorn's end of a stuck worker, also run under a request's frames.
 _BEYOND_A_REQUEST = ("in lifespan", "in handle_abort", *_START_FRAMES)
 _FINAL = tuple(marker.text for form in FORMATS for marker in form.markers if marker.final)
-# After one of these no GPU call of the process works, even if the error itself was caught.
-_STICKY = ("cuda-illegal-access", "cuda-device-assert", "gpu-ecc")
 _PROGRAM_TOPS = ("in <module>", "in _run_module_as_main")
 _TOPS = (*_PROGRAM_TOPS, "in _bootstrap")
 # Python runs these as a process exits, prints what they raise, and goes on.
@@ -77,7 +75,7 @@ def error_from_trace(trace: Trace, process: Culprit | None, catalogue: Catalogue
     standing = _standing(trace, frames, program)
     in_fatal_frame = _has_fatal_frame(frames)
     in_start = any(place in frames for place in _START_FRAMES)
-    engine_is_hit = classified.cause in _STICKY or in_start or (in_fatal_frame and trace.bare)
+    engine_is_hit = classified.cause in STICKY_CAUSES or in_start or (in_fatal_frame and trace.bare)
     if standing == "harmless" and (
         catalogue.proves_failure(last) or (engine_is_hit and not trace.first.is_quiet)
     ):

@@ -173,6 +173,12 @@ def test_graphs_that_are_tried_before_the_cache_is_sized_need_no_smaller_cache()
     assert ("--max-num-seqs" in remedy, SHARE in remedy) == (True, False)
 
 
+def test_more_places_to_fill_than_values_point_at_a_requests_media():
+    said = "Index.cu:4: check: block: [0,0,0], thread: [0,0,0] Assertion `totalElements <= srcSize` failed.\n"
+    error = "RuntimeError: CUDA error: device-side assert triggered"
+    assert "more placeholders" in explain(v.SERVING + said + v.worker_fails(v.TP1, error)).remedy
+
+
 def test_an_assertion_of_an_amd_kernel_beats_the_abort_that_follows():
     asserted = "hip/Index.hip:9: operator(): Device-side assertion `index < size' failed.\n"
     aborted = "Queue 0x7f00 aborting with error : HSA_STATUS_ERROR_EXCEPTION: An HSAIL operation failed.\n"

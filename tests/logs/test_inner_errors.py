@@ -96,7 +96,11 @@ TRITON_FAILS = ("RuntimeError: PassManager::run failed", "triton/backends/nvidia
 
 @pytest.mark.parametrize(
     "said",
-    ["/a/kernel.py:11:21: error: unsupported target: 'gfx803'", "LLVM ERROR: Cannot select: a shuffle"],
+    [
+        "/a/kernel.py:11:21: error: unsupported target: 'gfx803'",
+        "LLVM ERROR: Cannot select: a shuffle",
+        "python: /a/Up.cpp:7: void f(mlir::Op): Assertion `n % 4 == 0' failed.",
+    ],
 )
 def test_tritons_own_line_replaces_its_word_that_a_pass_failed(said):
     for verdict in both_ways(*TRITON_FAILS, before=f"{said}\nmodule {{\n}}\n{PIPELINE}"):

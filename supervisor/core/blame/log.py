@@ -56,6 +56,7 @@ def conclude_log(output: LogEvidence, catalogue: Catalogue) -> tuple[Finding, Ru
             break
     else:
         run, found, notes = latest, _never_started(latest, catalogue) or _no_failure_shown(latest), []
+    notes += _before_the_stop(found, run)
     came_back = {"came_back": "up" if latest.is_up else "gone"} if run is not latest and latest.ready else {}
     found = with_details(found, run, {"from_log": "1", **came_back})
     if newcomers := [request.id for request in run.requests if request.new]:
@@ -72,7 +73,8 @@ def as_from_a_log(found: Finding) -> Finding:
 
 def _failure(run: Run, catalogue: Catalogue) -> Finding | None:
     suspects = without_refusals(printed_suspects(run, catalogue), run, catalogue)
-    found = blame(without_cut_off_clients(suspects, run), catalogue)
+    suspects = without_cut_off_clients(suspects, run)
+    found = blame(suspects, catalogue)
     if found is None or (found.cause == "stopped-externally" and run.has_served):
         return (
             _failure_without_cause(run)
@@ -83,7 +85,7 @@ def _failure(run: Run, catalogue: Catalogue) -> Finding | None:
             or _failed_script(run)
         )
     if found.cause == "stopped-externally" and (stalled := _start_up_hang(run)):
-        return stalled
+        return blame([s for s in suspects if s.finding.cause != found.cause], catalogue) or stalled
     if found.cause == "gpu-ecc" and "ecc_contained" in run.facts and "NVRM" not in _errors_of(run):
         return replace(found, cause="gpu-ecc-contained", confidence="likely")
     return (
@@ -158,6 +160,17 @@ def _how_it_began(found: Finding, run: Run, first: Run | None, catalogue: Catalo
     if began is None or began.cause == found.cause or not began.error:
         return []
     return [Evidence("output", f"It has not come up since an earlier failure: {began.error}")]
+
+
+def _before_the_stop(found: Finding, run: Run) -> list[Evidence]:
+    """An error that left the engine stuck may be why it was stopped."""
+    if found.cause not in ("stopped-externally", "stall"):
+        return []
+    seen = (s for s in run.sightings.values() if not (s.passed or s.outlived or s.event.consequence))
+    before = (s.event for s in seen if run.stopped_at is None or s.order < run.stopped_at)
+    errors = [e.error for e in before if e.standing == "logged" and e.cause not in (None, found.cause)]
+    shown = "\n".join(note.text for note in found.evidence)
+    return [Evidence("output", f"Logged before it: {error}") for error in errors[-1:] if error not in shown]
 
 
 def _since_then(run: Run) -> str:

@@ -8,7 +8,7 @@ import re
 
 from msgspec.structs import replace
 
-from ..causes.catalogue import Catalogue
+from ..causes.catalogue import STICKY_CAUSES, Catalogue
 from ..documents.verdict import Culprit, Evidence, Finding
 from ..events.output import DeathLogged, ErrorLogged
 from ..output.run import Run, Sighting
@@ -157,7 +157,7 @@ class _Printed:
             return sighting.order < run.failing_since or event.cause is not None or quoted
         if "disabling" in event.facts:  # It is up, and can be stopped, but no longer generates.
             return "woken" not in run.facts
-        if run.answers_since_error or run.stopped_at:
+        if run.answers_since_error or (run.stopped_at and event.cause not in STICKY_CAUSES):
             return False
         if self._is_host_programs_own(event) or (run.ready and _PANIC_OF_A_THREAD.match(event.error)):
             return False

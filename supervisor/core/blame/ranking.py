@@ -31,7 +31,7 @@ SURVIVORS_CAUSES = (
 _SELF_EXPLAINING = ("compile-failure", "bad-config", "bad-tokenizer", "backend-unsupported")
 _ONLY_A_STATUS = "returned non-zero exit status"
 # Exceptions that only say that a compiler failed, and what that compiler's own lines hold.
-_COMPILER_WRAPPERS = {_ONLY_A_STATUS: ("",), "PassManager::run failed": (".py:", "LLVM ERROR")}
+_COMPILER_WRAPPERS = {_ONLY_A_STATUS: ("",), "PassManager::run failed": (".py:", "LLVM ERROR", "mlir::")}
 _CRASHES = ("segfault", "killed")
 
 
@@ -152,6 +152,9 @@ def _more_telling(first: Suspect, others: Sequence[Suspect], catalogue: Catalogu
         rivals = [s for s in refusals if s.strength <= Strength.LOGGED and s.finding.phase == "load"]
     elif cause != "exception":
         return None
+    elif first.finding.traceback and (not first.doubtful or "engine" in first.finding.facts):
+        # Native code often crashes as an exception unwinds the process around it.
+        rivals = [s for s in rivals if s.finding.cause != "segfault" or s.is_before(first)]
     nearby = (*logged, *rivals)
     return next((s for s in nearby if may_be_one_process(first.finding.culprit, s.finding.culprit)), None)
 
@@ -191,7 +194,8 @@ def _with_context(
             return _noting(_likely(finding), f"Logged before it: {before[-1].error}")
     elif finding.cause == "segfault" and not first.died:
         raised = (s.finding for s in reversed(others) if s.strength is Strength.LOGGED and s.is_before(first))
-        own = (f for f in raised if f.traceback and may_be_one_process(f.culprit, finding.culprit))
+        telling = (f for f in raised if f.traceback or f.cause != "exception")
+        own = (f for f in telling if may_be_one_process(f.culprit, finding.culprit))
         if error := next(own, None):
             return _noting(_likely(finding), f"Logged before it: {error.error}")
     return finding

@@ -12,6 +12,8 @@ from .remedies import Remedies, Situation
 
 __all__ = ["HARDWARE_CAUSES", "Catalogue", "Cause", "Match", "Sign"]
 
+# After one of these no GPU call of the process works, even if the error itself was caught.
+STICKY_CAUSES = ("cuda-illegal-access", "cuda-device-assert", "gpu-ecc")
 HARDWARE_CAUSES = frozenset({"gpu-fault", "gpu-ecc", "gpu-lost"})
 _MAX_MESSAGE = 16 * 1024
 # A verdict shortens an error, but keeps at least this much of it.

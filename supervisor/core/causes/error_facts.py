@@ -28,6 +28,10 @@ _TRAINING = re.compile(
     r"/torch/optim/"
     r"| in (?:backward|training_step|train_batch|update_(?:actor|policy)|_forward_micro_batch)$"
 )
+# Not the files beside the models that check settings or look an architecture up.
+_MODELS_FILE = re.compile(
+    r"/(?:model_executor|vllm|srt)/models/(?!config\.py|registry\.py|interfaces|utils\.py)"
+)
 _HUB_KERNELS = re.compile(r"-packages/kernels/|/kernels/_internals/")
 _GPU_CAPACITY = re.compile(r"total capac\w{2,4} of (\d{1,4}\.\d{1,3}) GiB")
 _OTHER_PROCESS = re.compile(r"Process \d{1,9} has (\d{1,4}\.\d{1,3}) GiB memory in use")
@@ -116,6 +120,7 @@ def facts_of_place(frames: Sequence[str]) -> dict[str, str]:
         **{layer: layer == innermost for layer in _LAYERS},
         "listening": "".join(frames[-1:]).endswith(("in create_server_socket", "in server_bind")),
         "tls": "".join(frames[-1:]).endswith("in create_ssl_context"),
+        "in_model": any(map(_MODELS_FILE.search, frames[-1:])),
         "in_lora": passes_through(frames, "lora"),
         "in_draft": passes_through(frames, "speculative", "spec_decode"),
         "in_connector": passes_through(frames, "kv_connector"),

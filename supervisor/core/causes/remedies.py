@@ -71,7 +71,8 @@ class Remedies:
 def _component_of(frames: Sequence[str], components: Sequence[Component]) -> Component | None:
     """The innermost frame that belongs to a known component decides."""
     inner = list(reversed(frames[-_FRAMES_OF_A_COMPONENT:]))
-    if "/torch/_ops.py" in "".join(frames[-1:]):
+    last_in_torch = next((frame for frame in inner if "/torch/" in frame), "")
+    if "/torch/_ops.py" in last_in_torch:
         # Compiled code only called this operator, as the model would have.
         inner = [frame for frame in inner if "/torch/_inductor/" not in frame]
     found = [c for frame in inner for c in components if any(place in frame for place in c.frames)]

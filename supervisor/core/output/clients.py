@@ -1,4 +1,4 @@
-"""Knows the errors of a client that has lost its server, with which it often shares a job's log."""
+"""Knows the errors of a client or a launcher that has lost its server, whose log it often shares."""
 
 import re
 
@@ -10,6 +10,10 @@ _CUT_OFF = re.compile(
 )
 _REFUSED = re.compile(
     r"(?:requests|urllib3?|httpx2?|aiohttp)\..{0,600}Connection refused|openai.APIConnectionError"
+)
+_OF_A_CHILD = re.compile(
+    r"subprocess\.CalledProcessError: |.{0,200}\b(?i:server|vllm|sglang|engine|process)\b.{0,40} "
+    r"(?:exited|died|terminated|crashed|failed to start|did not (?:start|become))\b"
 )
 _ANOTHER_HOST = re.compile(r"host='(?!localhost'|127\.|0\.0\.0\.0'|::1')")
 # An engine that starts again can be refused too: by a hub, a proxy or its cluster's head.
@@ -27,4 +31,6 @@ def is_refused_here(error: str) -> bool:
 def misses_its_server(event: ErrorLogged) -> bool:
     if event.process or _OF_AN_ENGINE.search(event.traceback or ""):
         return False
+    if event.cause is None and event.traceback and _OF_A_CHILD.match(event.error):
+        return True
     return is_cut_off(event.error) or is_refused_here(event.error) or event.cause == "startup-timeout"

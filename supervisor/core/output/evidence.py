@@ -129,9 +129,10 @@ def _never_launched(run: Run) -> bool:
 
 def _is_of_the_next_run(event: ErrorLogged, run: Run) -> bool:
     """A run that fails early prints no banner."""
+    failed = run.failing_since is not None if run.ended else run.last_words is not None
+    if failed and (misses_its_server(event) or event.cause == "stopped-externally"):
+        return False
     if run.ended:
-        if run.failing_since is not None and misses_its_server(event):
-            return False
         # What the kernel or systemd says after the end is still about the run that ended.
         return event.traceback is not None or event.cause not in _KERNELS_CAUSES
     if event.cause == "stopped-externally":

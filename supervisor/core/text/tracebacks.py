@@ -19,6 +19,7 @@ _COMPILER_ERROR = re.compile(
     r"\b(?:fatal|error) {0,4}:"
     r"|\bld: (?:cannot|error)|^/bin/sh: .{1,300} (?:not found|No such file)"
     r"|^ninja: error|^fatal error: error in backend|^LLVM ERROR: "
+    r"|mlir::.{0,600}: Assertion `"
 )
 _PYDANTIC_DETAILS = re.compile(r" \[type=\w{1,40}, input_value=| For further information visit")
 # torch adds these lines to every error of a GPU.

@@ -1,0 +1,91 @@
+"""What follows a failure must not hide it. The logs are model-written."""
+
+import pytest
+
+from . import vllm_log as v
+from .short_logs import SGLANG_UP, crash, scheduler_fails, script_fails
+from .writing import explain, traceback, vllm
+
+SEGFAULTS = ["Segmentation fault (core dumped)\n", crash("Segmentation fault", "a/b.py:close")]
+TIME_LIMIT = "slurmstepd: error: *** JOB 5 ON a CANCELLED AT 2026-03-04T18:11:12 DUE TO TIME LIMIT ***\n"
+CTRL_C = traceback("KeyboardInterrupt", "job/run.py:<module>")
+QUOTA = "Could not save: [Errno 122] Disk quota exceeded"
+ODD = "AttributeError: odd"
+
+
+def notes(verdict):
+    return "\n".join(note.text for note in verdict.evidence)
+
+
+@pytest.mark.parametrize("segfault", SEGFAULTS)
+@pytest.mark.parametrize(
+    "failure",
+    [
+        SGLANG_UP + scheduler_fails(ODD),
+        traceback(ODD, "job/run.py:<module>", "site-packages/vllm/engine/a.py:f"),
+    ],
+)
+def test_an_engine_that_crashes_on_its_way_out_failed_of_its_exception(failure, segfault):
+    verdict = explain(failure + segfault)
+    assert (verdict.cause, verdict.error) == ("exception", ODD)
+    assert "Segmentation fault" in notes(verdict)
+
+
+@pytest.mark.parametrize("segfault", SEGFAULTS)
+def test_a_crash_still_beats_a_later_exception_or_a_clients(segfault):
+    assert (
+        explain(SGLANG_UP + crash("Segmentation fault", "a/b.py:f") + scheduler_fails(ODD)).cause
+        == "segfault"
+    )
+    assert explain(SGLANG_UP + script_fails("KeyError: 'choices'") + segfault).cause == "segfault"
+
+
+def test_a_crash_just_after_a_known_error_is_not_certain():
+    verdict = explain(f"{v.LOADING}{QUOTA}\n{SEGFAULTS[0]}")
+    assert (verdict.cause, verdict.confidence) == ("segfault", "likely")
+    assert QUOTA in notes(verdict)
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        script_fails(
+            "subprocess.CalledProcessError: Command '['sh', 'a.sh']' returned non-zero exit status 1."
+        ),
+        script_fails("RuntimeError: The server exited early with code 1"),
+        CTRL_C,
+    ],
+    ids=["status", "own-words", "ctrl-c"],
+)
+@pytest.mark.parametrize(
+    ("failure", "cause"),
+    [
+        (f"{scheduler_fails(v.OOM)}Killed\n", "gpu-oom"),
+        ("vllm: error: unrecognized arguments: --x\n", "bad-cli-args"),
+    ],
+)
+def test_the_program_that_launched_a_dead_engine_begins_no_new_run(failure, cause, launcher):
+    assert explain(failure + launcher).cause == cause
+
+
+def test_another_error_of_the_script_is_of_its_next_run():
+    assert explain(f"{scheduler_fails(v.OOM)}Killed\n{script_fails(ODD)}").error == ODD
+
+
+@pytest.mark.parametrize("stop", [TIME_LIMIT, CTRL_C])
+def test_a_stop_quotes_the_error_that_start_up_never_got_past(stop):
+    stuck = explain(f"{v.LOADING}{QUOTA}\n{stop}")
+    assert (stuck.cause, notes(stuck).count(QUOTA)) == ("stopped-externally", 1)
+    assert QUOTA not in notes(explain(f"{v.STARTING}{QUOTA}\n{v.LOADING[len(v.STARTING) :]}{stop}"))
+
+
+@pytest.mark.parametrize("stop", [TIME_LIMIT, CTRL_C, v.STOPS])
+def test_an_engine_that_lives_to_be_stopped_has_not_got_over_an_illegal_access(stop):
+    error = vllm(v.TP1, "ERROR", f"RuntimeError: {v.ILLEGAL}")
+    assert explain(v.SERVING + error + stop).cause == "cuda-illegal-access"
+    assert explain(v.SERVING + stop + error).cause != "cuda-illegal-access"
+
+
+def test_a_long_wait_that_says_what_it_lacks_keeps_that_cause_when_it_is_interrupted():
+    waits = vllm(v.CORE, "INFO", "Waiting for creating a placement group of specs for 1270 seconds.")
+    assert explain(v.STARTING + waits.replace("10:11", "10:41") + CTRL_C).cause == "ray-placement"
