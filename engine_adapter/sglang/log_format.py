@@ -74,6 +74,7 @@ FORMAT = LogFormat(
         "graph_capture": ("cuda_graph_runner.py",),
         "profile": ("in init_memory_pool", "in alloc_memory_pool"),
         "distributed_init": ("in init_torch_distributed", "in init_parallel_runtime"),
+        "config": ("in prepare_server_args", "in resolve_once", "in check_server_args"),
         "serving": ("in event_loop_", "in generate_request"),
     },
     start_frames=("in _launch_subprocesses",),

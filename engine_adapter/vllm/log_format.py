@@ -133,7 +133,7 @@ FORMAT = LogFormat(
         "warmup": ("in compile_or_warm_up_model",),
         "load": ("in load_model",),
         "distributed_init": ("in init_device", "in init_worker_distributed_environment"),
-        "config": ("in create_engine_config",),
+        "config": ("in create_engine_config", "in make_arg_parser", "in validate_parsed_serve_args"),
         "serving": ("in run_busy_loop", "in run_engine_loop", "in execute_model", "in add_request"),
     },
     tensor_parallel=r"tensor_parallel_size'?[=:] ?(\d{1,4})",

@@ -89,3 +89,41 @@ def test_an_engine_that_lives_to_be_stopped_has_not_got_over_an_illegal_access(s
 def test_a_long_wait_that_says_what_it_lacks_keeps_that_cause_when_it_is_interrupted():
     waits = vllm(v.CORE, "INFO", "Waiting for creating a placement group of specs for 1270 seconds.")
     assert explain(v.STARTING + waits.replace("10:11", "10:41") + CTRL_C).cause == "ray-placement"
+
+
+PARSING = ("sglang/launch_server.py:<module>", "sglang/srt/server_args.py:prepare_server_args")
+IMPORTING = ("bin/vllm:<module>", "site-packages/vllm/engine/arg_utils.py:<module>")
+BEFORE_A_BANNER = [
+    (traceback("ValueError: These two settings are not compatible", *PARSING), "bad-config", "config"),
+    (
+        traceback(
+            "RuntimeError: Failed to infer device type", "bin/vllm:<module>", "vllm/a.py:make_arg_parser"
+        ),
+        "no-gpu-visible",
+        "config",
+    ),
+    (traceback("KeyError: 1", *IMPORTING), "exception", "import"),
+]
+
+
+@pytest.mark.parametrize(
+    "earlier", [v.SERVING + v.STOPS, v.LOADING + v.core_fails(v.OOM) + v.GIVES_UP], ids=["stopped", "failed"]
+)
+@pytest.mark.parametrize(("start", "cause", "phase"), BEFORE_A_BANNER)
+def test_a_start_that_fails_before_its_banner_is_the_last_run(earlier, start, cause, phase):
+    verdict = explain(earlier + start)
+    assert (verdict.cause, verdict.phase) == (cause, phase)
+
+
+@pytest.mark.parametrize(
+    ("later", "cause"),
+    [
+        (script_fails(v.OOM), "gpu-oom"),
+        (v.core_fails(ODD, "vllm/a.py:load_model"), "exception"),
+        (script_fails("openai.APIConnectionError: Connection error."), "no-failure"),
+        (script_fails(ODD), "no-failure"),
+    ],
+    ids=["trainer", "loader", "client", "vague"],
+)
+def test_what_fails_after_a_servers_stop_counts_if_the_stop_cannot_explain_it(later, cause):
+    assert explain(v.SERVING + v.STOPS + later).cause == cause

@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from ..causes.catalogue import SURVIVORS_CAUSES
 from ..documents.verdict import Evidence
 from ..events.nccl import NcclWarned
 from ..events.output import DeathLogged, DetailLogged, ErrorLogged, ErrorRepeated, LogEvent, MilestoneLogged
@@ -13,6 +14,7 @@ _COUNTS_KEPT = 512
 # Engines print a fatal error twice: once logged, once raised.
 _FEWEST_REPEATS = 3
 _REPEATS_SHOWN = 5
+_CLIENTS_CAUSES = ("service-unreachable", "download-network")
 _KERNELS_CAUSES = ("host-oom", "gpu-fault", "gpu-ecc", "gpu-lost", "gpu-reset")
 
 
@@ -139,8 +141,11 @@ def _is_of_the_next_run(event: ErrorLogged, run: Run) -> bool:
         return False  # A launcher is often stopped because a rank on another node has failed.
     if event.final and run.doomed and run.answers_since_error and not (event.process and event.process.role):
         return True  # The program has died, worked and died again.
+    if run.closing and run.has_served and run.failing_since is None and _is_no_echo_of_a_stop(event):
+        return True
     from_loader = event.cause == "missing-shared-library" and event.traceback is None
-    at_launch = event.cause == "bad-cli-args" or event.phase == "import" or (from_loader and run.closing)
+    before_its_banner = event.phase == "import" or (event.phase == "config" and event.program is not None)
+    at_launch = event.cause == "bad-cli-args" or before_its_banner or (from_loader and run.closing)
     last = run.last_words
     if last and last.cause == "bad-cli-args" and event.standing != "harmless":
         return event.error != last.error
@@ -149,6 +154,14 @@ def _is_of_the_next_run(event: ErrorLogged, run: Run) -> bool:
     # A program dies once.
     died_again = at_launch or (event.program is not None and last.program in (None, event.program))
     return died_again and event.error != last.error and event.standing != "harmless"
+
+
+def _is_no_echo_of_a_stop(event: ErrorLogged) -> bool:
+    """A start-up's error, or a program's death of a cause that no server's stop can bring about."""
+    if event.standing not in ("fatal", "uncaught"):
+        return False
+    of_its_own = event.cause not in (None, *SURVIVORS_CAUSES, *_CLIENTS_CAUSES)
+    return event.phase not in (None, "serving") or (event.program is not None and of_its_own)
 
 
 def _did_fail(run: Run) -> bool:
