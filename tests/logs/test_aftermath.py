@@ -102,7 +102,7 @@ BEFORE_A_BANNER = [
         "no-gpu-visible",
         "config",
     ),
-    (traceback("KeyError: 1", *IMPORTING), "exception", "import"),
+    (traceback("IndexError: 1", *IMPORTING), "exception", "import"),
 ]
 
 
