@@ -73,13 +73,14 @@ def test_its_death_is_no_hang(script, tmp_path, act, cause, how):
     assert how in evidence(verdict)
 
 
-def test_its_death_is_told_at_once_and_at_a_stop(script):
+@pytest.mark.parametrize(("number", "cause"), [(signal.SIGKILL, "killed"), (signal.SIGSEGV, "segfault")])
+def test_its_death_is_told_at_once_and_at_a_stop(script, number, cause):
     run = script("$SERVE & exec sleep 600", hang_timeout=600)
-    os.kill(servers(run)[0], signal.SIGKILL)
+    os.kill(servers(run)[0], number)
     run.wait(lambda: is_mourned(run), "the warning")
     run.wait_state("unready")
-    assert json.loads(request(run.port, "/health")[1])["cause"] == "killed"
-    assert run.stop()["cause"] == "killed"
+    assert json.loads(request(run.port, "/health")[1])["cause"] == cause
+    assert run.stop()["cause"] == cause
 
 
 def test_a_script_may_start_it_again_and_a_later_hang_is_one(script, tmp_path):

@@ -1,4 +1,4 @@
-"""Gives an exception or a fatal signal its cause. Live verdicts and `explain` both class with this."""
+"""Gives an exception its cause. Live verdicts and `explain` both class with this."""
 
 import re
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ..causes.catalogue import Catalogue, Match
-from ..documents.verdict import Confidence, Culprit, Finding
+from ..documents.verdict import Confidence, Finding
 from ..text.tracebacks import (
     CHAIN_SEPARATORS,
     RaisedError,
@@ -145,31 +145,6 @@ def _wrapped_by(wrapper: RaisedError, chain: list[RaisedError]) -> RaisedError:
 def _is_wrapper(match: Match | None) -> bool:
     """A compiler's wrapper names the cause, but the exception under it says what is wrong."""
     return match is not None and match.cause == "compile-failure"
-
-
-def classify_signal(culprit: Culprit) -> Finding:
-    """What the signal that ended a process says by itself."""
-    killed = Finding(
-        cause="killed", confidence="certain", culprit=culprit, what=f"was killed by {culprit.signal}"
-    )
-    match culprit.signal:
-        case "SIGSEGV":
-            return replace(killed, cause="segfault", what="crashed with SIGSEGV")
-        case "SIGFPE":
-            return replace(killed, cause="segfault", what="crashed with SIGFPE")
-        case "SIGILL":
-            return replace(
-                killed, cause="cpu-illegal-instruction", confidence="likely", what="died of SIGILL"
-            )
-        case "SIGBUS":
-            return replace(killed, cause="shm-too-small", confidence="likely", what="died of SIGBUS")
-        case "SIGABRT":
-            return replace(killed, what="aborted with SIGABRT", facts={"aborted": "1"})
-        case "SIGXCPU" | "SIGXFSZ" | "SIGSYS":
-            return replace(killed, facts={"limit": culprit.signal})
-        case "SIGKILL":
-            return replace(killed, confidence="likely", facts={"oom_possible": "1"})
-    return killed
 
 
 def classify_by_place(finding: Finding) -> Finding:

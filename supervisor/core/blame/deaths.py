@@ -9,6 +9,7 @@ from engine_adapter.invocation import is_wrapper
 
 from .. import events as e
 from ..causes.catalogue import Catalogue
+from ..causes.signals import classify_signal
 from ..documents.verdict import Culprit, Evidence, Finding
 from ..health.failures import culprit_of, terminated_from_outside
 from ..health.phases import engine_phase, phase_of
@@ -16,7 +17,7 @@ from ..stacks.compare import Frame
 from ..state.attempt import State
 from ..state.process import AT_ONCE, Process
 from ..text.tracebacks import without_stock_lines
-from .classify import classify_error, classify_signal
+from .classify import classify_error
 
 MIB = 1024 * 1024
 OOM_REACH = 30.0

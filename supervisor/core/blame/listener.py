@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from ..causes.catalogue import Catalogue
+from ..causes.signals import classify_signal
 from ..documents.verdict import Culprit, Evidence, Finding
 from ..events import ListenerEnded
 from ..health.phases import engine_phase
 from ..state.attempt import State
-from .classify import classify_signal
 from .deaths import named_by_oom_killer
 from .ranking import Suspect, blame
 

@@ -9,11 +9,12 @@ import re
 from msgspec.structs import replace
 
 from ..causes.catalogue import STICKY_CAUSES, SURVIVORS_CAUSES, Catalogue
+from ..causes.signals import classify_signal
 from ..documents.verdict import Culprit, Evidence, Finding
 from ..events.output import DeathLogged, ErrorLogged
 from ..output.run import Run, Sighting
 from ..text.tracebacks import errors_in
-from .classify import CANNOT_LISTEN, classify_signal
+from .classify import CANNOT_LISTEN
 from .ranking import Strength, Suspect
 
 # What a parent sends, or a process sends itself, to end things after a failure.

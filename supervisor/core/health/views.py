@@ -2,8 +2,9 @@
 
 from engine_adapter.engines import all_engines
 
+from ..causes.signals import classify_signal
 from ..documents.status import Health, PhaseSpan, ProcessStatus, Status
-from ..documents.verdict import Verdict
+from ..documents.verdict import Culprit, Verdict
 from ..state.attempt import State
 from ..state.process import Process
 from ..text.quantities import duration_label, size_label
@@ -27,7 +28,7 @@ def health_of(state: State, last_incident: Verdict | None) -> Health:
     if state.concluded and now != "ready":
         cause = state.concluded.verdict.cause
     elif state.stall and state.stall.kind == "probe" and state.lost_listener:
-        cause = "killed" if state.lost_listener.signal else "exited"
+        cause = _plain_cause(state.lost_listener.signal)
     elif state.stall:
         cause = STALL_CAUSES[state.stall.kind]
     elif state.failing_canary:
@@ -41,6 +42,14 @@ def health_of(state: State, last_incident: Verdict | None) -> Health:
         cause=cause,
         has_been_ready=state.was_ready,
     )
+
+
+def _plain_cause(signal: str | None) -> str:
+    """Health gives no confidence, so a guess from a signal waits for the verdict."""
+    if signal is None:
+        return "exited"
+    found = classify_signal(Culprit(signal=signal))
+    return found.cause if found.confidence == "certain" else "killed"
 
 
 def _process_status(process: Process, state: State, now: float) -> ProcessStatus:
