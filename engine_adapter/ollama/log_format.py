@@ -1,6 +1,6 @@
 """Describes Ollama's log. The lines of its runner are llama.cpp's."""
 
-from ..log_format import LogFormat, Marker
+from ..log_format import Fact, LogFormat, Marker
 
 FORMAT = LogFormat(
     engine="ollama",
@@ -30,5 +30,6 @@ FORMAT = LogFormat(
         ),
         Marker("runner process has terminated", "error_line", pattern="^Error: "),
     ),
+    facts=(Fact("client connection closed before server finished loading", "load_abandoned"),),
     wraps_an_engine=True,
 )

@@ -34,7 +34,10 @@ _TROUBLE = re.compile(r'(?i)error|exception|", line \d|fail|fatal|frame #|0x[0-9
 _WARNING = re.compile(r"(?i)warn|shut|clos|exit|stop|terminat")
 _LOSS = re.compile(r"(?i)loss\b")
 _TRAINED = "'train_runtime': "
-_MORE_TO_DO = re.compile("|".join([r"'loss': |Running training|Traceback|Error\b|Killed", *_STARTS]))
+_MORE_TO_DO = re.compile(
+    "|".join(["'loss': |Running training|\\b[Ll]oading |Traceback|Terminated|cannot ", *_STARTS])
+)
+_PERCENT = re.compile(r"(\d{1,3})%\|")
 _NUMBERED = re.compile(r"^\d{1,3}: ")
 _NUMBER = re.compile(r"\d+")
 # Python's tracker prints this, and a line of its source, once every process that it served has ended.
@@ -66,7 +69,7 @@ def read_ending(tail: str, margins: Margins, catalogue: Catalogue) -> list[LogEv
         events.append(DetailLogged(facts={"task_failed": failed}))
     shown = {
         "all_ended": any(_ALL_ENDED in line for line in whole[-2:]),
-        "succeeded": any(torchrun.SUCCEEDED in line for line in lines[-_LAST_LINES:]) or _trained_out(whole),
+        "succeeded": any(torchrun.SUCCEEDED in line for line in lines[-_LAST_LINES:]) or _trained_out(lines),
         "worked_offline": any(map(_PROBED.search, lines)) and not any(map(_OF_A_SERVER.search, lines)),
         "probed": _is_idle_and_healthy(lines),
         "probe_failed": _fails_its_probes(lines),
@@ -149,7 +152,9 @@ def _has_trained(lines: list[str]) -> bool:
 def _trained_out(lines: list[str]) -> bool:
     """Whether transformers' trainer has summed up, and nothing has been started or gone wrong since."""
     since = list(itertools.takewhile(lambda line: _TRAINED not in line, reversed(lines)))
-    return len(since) < len(lines) and not any(map(_MORE_TO_DO.search, since))
+    if len(since) == len(lines) or any(_MORE_TO_DO.search(line) or _TROUBLE.search(line) for line in since):
+        return False
+    return next((bars[-1] for line in since if (bars := _PERCENT.findall(line))), "100") == "100"
 
 
 def _failed_health_checks(lines: list[str]) -> list[MilestoneLogged]:

@@ -18,15 +18,8 @@ def notes(verdict):
 
 
 @pytest.mark.parametrize("segfault", SEGFAULTS)
-@pytest.mark.parametrize(
-    "failure",
-    [
-        SGLANG_UP + scheduler_fails(ODD),
-        traceback(ODD, "job/run.py:<module>", "site-packages/vllm/engine/a.py:f"),
-    ],
-)
-def test_an_engine_that_crashes_on_its_way_out_failed_of_its_exception(failure, segfault):
-    verdict = explain(failure + segfault)
+def test_an_engine_that_crashes_on_its_way_out_failed_of_its_exception(segfault):
+    verdict = explain(SGLANG_UP + scheduler_fails(ODD) + segfault)
     assert (verdict.cause, verdict.error) == ("exception", ODD)
     assert "Segmentation fault" in notes(verdict)
 
@@ -37,7 +30,9 @@ def test_a_crash_still_beats_a_later_exception_or_a_clients(segfault):
         explain(SGLANG_UP + crash("Segmentation fault", "a/b.py:f") + scheduler_fails(ODD)).cause
         == "segfault"
     )
-    assert explain(SGLANG_UP + script_fails("KeyError: 'choices'") + segfault).cause == "segfault"
+    for place in ("job/client.py:ask", "site-packages/sglang/bench_serving.py:run"):
+        assert explain(SGLANG_UP + script_fails("KeyError: 'choices'", place) + segfault).cause == "segfault"
+    assert explain(SGLANG_UP + crash("Aborted", "sglang/srt/a.py:f") + segfault).cause == "segfault"
 
 
 def test_a_crash_just_after_a_known_error_is_not_certain():
@@ -68,8 +63,18 @@ def test_the_program_that_launched_a_dead_engine_begins_no_new_run(failure, caus
     assert explain(failure + launcher).cause == cause
 
 
-def test_another_error_of_the_script_is_of_its_next_run():
-    assert explain(f"{scheduler_fails(v.OOM)}Killed\n{script_fails(ODD)}").error == ODD
+def status_of(command):
+    return f"subprocess.CalledProcessError: Command '{command}' returned non-zero exit status 1."
+
+
+@pytest.mark.parametrize(
+    "errors",
+    [[ODD], [status_of("git pull")], [status_of("vllm serve"), status_of("python score.py")]],
+    ids=["its-own", "another-program", "dies-again"],
+)
+def test_another_error_of_the_script_is_of_its_next_run(errors):
+    log = f"{scheduler_fails(v.OOM)}Killed\n" + "".join(map(script_fails, errors))
+    assert explain(log).error == errors[-1]
 
 
 @pytest.mark.parametrize("stop", [TIME_LIMIT, CTRL_C])
@@ -84,6 +89,7 @@ def test_an_engine_that_lives_to_be_stopped_has_not_got_over_an_illegal_access(s
     error = vllm(v.TP1, "ERROR", f"RuntimeError: {v.ILLEGAL}")
     assert explain(v.SERVING + error + stop).cause == "cuda-illegal-access"
     assert explain(v.SERVING + stop + error).cause != "cuda-illegal-access"
+    assert explain(f"{v.SERVING}The scorer met {v.ILLEGAL}\n{stop}").cause != "cuda-illegal-access"
 
 
 def test_a_long_wait_that_says_what_it_lacks_keeps_that_cause_when_it_is_interrupted():

@@ -23,7 +23,7 @@ def timeouts(*calls):
     return "".join(timeout(rank, call) for rank, call in enumerate(calls))
 
 
-@pytest.mark.parametrize("odd", [ODD, ("ALLREDUCE", 8)])
+@pytest.mark.parametrize("odd", [ODD, ("ALLREDUCE", 8), ("ALLGATHER", 4096)])
 @pytest.mark.parametrize("rank", [0, 2])
 def test_the_one_rank_that_called_something_else_is_named(odd, rank):
     verdict = explain(timeouts(*(odd if other == rank else USUAL for other in range(4))))
@@ -36,6 +36,7 @@ UNTELLING = {
     "one-against-one": timeouts(USUAL, ODD),
     "two-against-two": timeouts(USUAL, USUAL, ODD, ODD),
     "sizes-that-may-differ": timeouts(("ALLTOALL_BASE", 7), ("ALLTOALL_BASE", 7), ("ALLTOALL_BASE", 9)),
+    "a-send": timeouts(USUAL, USUAL, ("SEND", 1)),
     "another-collective": timeouts(USUAL, USUAL) + timeout(2, ODD, number=7),
     "another-group": timeouts(USUAL, USUAL) + timeout(2, ODD, member=0),
 }

@@ -56,6 +56,18 @@ def no_gguf(name):
             "SYS_NICE",
         ),
         (SGLANG_UP + script_fails("OSError: [Errno 28] No space left on device"), "Its script was writing"),
+        (script_fails("RuntimeError: DataLoader worker (pid 7) is killed by signal: Hangup."), "tmux"),
+        (
+            script_fails("ValueError: Default process group has not been initialized"),
+            "before init_process_group",
+        ),
+        (script_fails("IndentationError: unexpected indent"), "no valid Python"),
+        (
+            traceback(
+                "IndexError: 1", "bin/vllm:<module>", "site-packages/vllm/v1/spec_decode/a.py:<module>"
+            ),
+            "in vLLM itself",
+        ),
         (core_fails("RuntimeError: LoRA is not enabled."), "without --enable-lora"),
         (
             core_fails(

@@ -95,3 +95,14 @@ def test_a_runner_that_vanishes_in_a_request_has_failed_until_a_model_answers(er
     assert explain(SERVING + lost).cause == cause
     assert explain(SERVING + lost + ANSWER * 3).cause == "no-failure"
     assert explain(SERVING + lost + FAILURES[0][0]).cause == "killed"
+
+
+def test_a_load_that_its_client_did_not_wait_for_calls_for_a_longer_timeout():
+    left = record("WARN", 'msg="client connection closed before server finished loading, aborting load"')
+    assert "client's timeout" in explain(SERVING.removesuffix(ANSWER) + left).remedy
+    assert explain(SERVING + left + ANSWER).cause == "no-failure"
+
+
+def test_an_address_of_another_machine_cannot_be_listened_on():
+    verdict = explain("Error: listen tcp 192.0.2.1:11434: bind: cannot assign requested address\n")
+    assert (verdict.cause, "0.0.0.0" in verdict.remedy) == ("network-interface", True)

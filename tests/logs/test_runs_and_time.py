@@ -11,6 +11,7 @@ from tests.core.blame.test_both_ways import printed
 from tests.core.story import SERVER, Story
 
 from . import vllm_log as v
+from .short_logs import PREFILL
 from .writing import CATALOGUE, explain, frames, prefixed, traceback, vllm
 
 TIMEOUT = "TimeoutError: RPC call to execute_model timed out."
@@ -81,9 +82,9 @@ def test_the_stop_of_an_earlier_start_hides_nothing_of_the_last():
 
 
 def test_more_time_is_not_promised_to_mend_a_start_that_never_ended():
-    assert "Check the storage" in explain(v.LOADING + TIME_LIMIT).remedy
-    for worked in (v.SERVING, OFFLINE, ""):
-        assert "ask for more with sbatch --time" in explain(worked + TIME_LIMIT).remedy
+    assert "it was stuck" in explain(v.LOADING + TIME_LIMIT).remedy
+    for worked in (v.SERVING, OFFLINE, SGLANG_LOADS + PREFILL, ""):
+        assert explain(worked + TIME_LIMIT).remedy.endswith("ask for more with sbatch --time.")
 
 
 @pytest.mark.parametrize(

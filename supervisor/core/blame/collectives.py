@@ -13,8 +13,10 @@ _TIMEOUT = re.compile(
     r"\[Rank (?P<member>\d{1,5})\] Watchdog caught collective operation timeout: "
     r"WorkNCCL\(SeqNum=(?P<number>\d{1,20}), OpType=(?P<operation>\w{1,40}), NumelIn=(?P<size>\d{1,20}),"
 )
-# Every rank must call these with one size. A send, or an all-to-all, differs from rank to rank.
+# Every rank must call these with one size. A send differs from rank to rank.
 _SYMMETRIC = ("ALLREDUCE", "BROADCAST", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE")
+# Every rank must call these too, but each may bring another size.
+_UNEVEN = ("ALLGATHER", "REDUCE_SCATTER", "ALLTOALL", "ALLTOALL_BASE", "GATHER", "SCATTER")
 _FEWEST_TO_OUTVOTE = 2
 
 
@@ -28,14 +30,14 @@ class _Wait(NamedTuple):
 
     @property
     def call(self) -> str:
-        return f"{self.operation} of {self.size} elements"
+        return f"{self.operation} of {self.size} elements" if self.operation in _SYMMETRIC else self.operation
 
 
 def behind_timeouts(found: Finding, run: Run) -> Finding | None:
     """Names a rank only if all the others agree. The lines do not say their group, so it is never certain."""
     waits = _waits(run) if found.cause == "hang" else []
     one_group = len({wait.member for wait in waits}) == len(waits) and len({w.number for w in waits}) == 1
-    if not one_group or any(wait.operation not in _SYMMETRIC for wait in waits):
+    if not one_group or any(wait.operation not in (*_SYMMETRIC, *_UNEVEN) for wait in waits):
         return None
     usual, agreeing = Counter(wait.call for wait in waits).most_common(1)[0]
     if agreeing < _FEWEST_TO_OUTVOTE or agreeing != len(waits) - 1:

@@ -58,6 +58,11 @@ def _is_of_another_listener(event: ErrorLogged) -> bool:
     return event.standing == "logged" and CANNOT_LISTEN in event.error
 
 
+def _has_spoilt_the_engine(event: ErrorLogged) -> bool:
+    is_its_own = "engine" in event.facts or bool(event.process and event.process.role)
+    return is_its_own and event.cause in STICKY_CAUSES
+
+
 def _may_be_its_abort(death: DeathLogged, event: ErrorLogged) -> bool:
     """vLLM says who died, but not how. An exception or a line of most known causes may be anyone's."""
     how = death.process.signal or death.process.exit_code
@@ -158,7 +163,7 @@ class _Printed:
             return sighting.order < run.failing_since or event.cause is not None or quoted
         if "disabling" in event.facts:  # It is up, and can be stopped, but no longer generates.
             return "woken" not in run.facts
-        if run.answers_since_error or (run.stopped_at and event.cause not in STICKY_CAUSES):
+        if run.answers_since_error or (run.stopped_at and not _has_spoilt_the_engine(event)):
             return False
         if self._is_host_programs_own(event) or (run.ready and _PANIC_OF_A_THREAD.match(event.error)):
             return False

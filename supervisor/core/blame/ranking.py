@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from ..causes.catalogue import SURVIVORS_CAUSES, Catalogue
 from ..documents.verdict import Culprit, Evidence, Finding
 from ..text.quantities import some_of
-from ..text.tracebacks import is_raised_again
+from ..text.tracebacks import HEADER, is_raised_again
 from .classify import classify_by_place
 
 # These errors give their own reason, which no mere warning outweighs.
@@ -147,7 +147,7 @@ def _more_telling(first: Suspect, others: Sequence[Suspect], catalogue: Catalogu
         rivals = [s for s in refusals if s.strength <= Strength.LOGGED and s.finding.phase == "load"]
     elif cause != "exception":
         return None
-    elif first.finding.traceback and (not first.doubtful or "engine" in first.finding.facts):
+    elif HEADER in (first.finding.traceback or "") and not first.doubtful:
         # Native code often crashes as an exception unwinds the process around it.
         rivals = [s for s in rivals if s.finding.cause != "segfault" or s.is_before(first)]
     nearby = (*logged, *rivals)

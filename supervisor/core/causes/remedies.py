@@ -54,7 +54,11 @@ class Remedies:
             words |= phrases.words
             for condition, more in phrases.words_when.items():
                 words |= more if situation.holds(condition) else {}
-        if component := _component_of(frames, [*engine.components, *self.general.components]):
+        # An engine imports its parts whether or not their settings turn them on.
+        parts = [
+            part for part in engine.components if part.last_resort or not situation.holds("phase=import")
+        ]
+        if component := _component_of(frames, [*parts, *self.general.components]):
             told = {
                 "component": component.name,
                 "specific_component": "" if component.last_resort else "1",

@@ -12,7 +12,8 @@ _REFUSED = re.compile(
     r"(?:requests|urllib3?|httpx2?|aiohttp)\..{0,600}Connection refused|openai.APIConnectionError"
 )
 _OF_A_CHILD = re.compile(
-    r"subprocess\.CalledProcessError: |.{0,200}\b(?i:server|vllm|sglang|engine|process)\b.{0,40} "
+    r"subprocess\.CalledProcessError: .{0,400}(?:vllm|sglang|llama|torchrun|python|\.sh\b)"
+    r"|.{0,200}\b(?i:server|vllm|sglang|engine)\b.{0,40} "
     r"(?:exited|died|terminated|crashed|failed to start|did not (?:start|become))\b"
 )
 _ANOTHER_HOST = re.compile(r"host='(?!localhost'|127\.|0\.0\.0\.0'|::1')")
@@ -28,9 +29,16 @@ def is_refused_here(error: str) -> bool:
     return bool(_REFUSED.match(error)) and not _ANOTHER_HOST.search(error)
 
 
+def tells_of_its_child(event: ErrorLogged) -> bool:
+    is_vague = event.cause is None and event.traceback is not None
+    return is_vague and not _is_an_engines(event) and bool(_OF_A_CHILD.match(event.error))
+
+
+def _is_an_engines(event: ErrorLogged) -> bool:
+    return bool(event.process or _OF_AN_ENGINE.search(event.traceback or ""))
+
+
 def misses_its_server(event: ErrorLogged) -> bool:
-    if event.process or _OF_AN_ENGINE.search(event.traceback or ""):
+    if _is_an_engines(event):
         return False
-    if event.cause is None and event.traceback and _OF_A_CHILD.match(event.error):
-        return True
     return is_cut_off(event.error) or is_refused_here(event.error) or event.cause == "startup-timeout"

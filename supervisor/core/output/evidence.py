@@ -6,7 +6,7 @@ from ..causes.catalogue import SURVIVORS_CAUSES
 from ..documents.verdict import Evidence
 from ..events.nccl import NcclWarned
 from ..events.output import DeathLogged, DetailLogged, ErrorLogged, ErrorRepeated, LogEvent, MilestoneLogged
-from .clients import misses_its_server
+from .clients import misses_its_server, tells_of_its_child
 from .run import Run
 
 _RUNS_KEPT = 4
@@ -132,7 +132,9 @@ def _never_launched(run: Run) -> bool:
 def _is_of_the_next_run(event: ErrorLogged, run: Run) -> bool:
     """A run that fails early prints no banner."""
     failed = run.failing_since is not None if run.ended else run.last_words is not None
-    if failed and (misses_its_server(event) or event.cause == "stopped-externally"):
+    has_told = run.last_words is not None and tells_of_its_child(run.last_words)
+    is_the_launchers = tells_of_its_child(event) and not has_told
+    if failed and (is_the_launchers or misses_its_server(event) or event.cause == "stopped-externally"):
         return False
     if run.ended:
         # What the kernel or systemd says after the end is still about the run that ended.
