@@ -22,6 +22,7 @@ _VIEWER = re.compile(
 _TORN_CRASH = re.compile(
     r"Fatal Python error:(?! (?:Aborted|Segm|Bus e|Illegal|Floating|Py|[_a-z]\w{1,80}: ))"
 )
+_CRASH_WORDS = re.compile(r"(?:Fatal Python error: ){1,64}(Aborted|Segmentation fault)")
 _TEXT_LENGTH = 500
 
 
@@ -42,6 +43,11 @@ def death_in(text: str, from_outside: bool) -> DeathLogged | None:
 def is_a_torn_crash(text: str) -> bool:
     """Whether ranks crash at once here, so that a lone "Aborted" can be one's word and not the shell's."""
     return _TORN_CRASH.search(text) is not None
+
+
+def untorn(text: str) -> str:
+    """The first line of a crash, without the other ranks' words that fell into it."""
+    return f"Fatal Python error: {found[1]}" if (found := _CRASH_WORDS.match(text)) else text
 
 
 def is_of_a_viewer(text: str) -> bool:

@@ -35,7 +35,7 @@ _WARNING = re.compile(r"(?i)warn|shut|clos|exit|stop|terminat")
 _LOSS = re.compile(r"(?i)loss\b")
 _TRAINED = "'train_runtime': "
 _MORE_TO_DO = re.compile(
-    "|".join(["'loss': |Running training|\\b[Ll]oading |Traceback|Terminated|cannot ", *_STARTS])
+    "|".join(["'loss': |Running |\\b[Ll]oading |Traceback|Terminated|cannot ", *_STARTS])
 )
 _PERCENT = re.compile(r"(\d{1,3})%\|")
 _NUMBERED = re.compile(r"^\d{1,3}: ")
@@ -153,6 +153,8 @@ def _trained_out(lines: list[str]) -> bool:
     """Whether transformers' trainer has summed up, and nothing has been started or gone wrong since."""
     since = list(itertools.takewhile(lambda line: _TRAINED not in line, reversed(lines)))
     if len(since) == len(lines) or any(_MORE_TO_DO.search(line) or _TROUBLE.search(line) for line in since):
+        return False
+    if since and "Saving " in since[0]:
         return False
     return next((bars[-1] for line in since if (bars := _PERCENT.findall(line))), "100") == "100"
 

@@ -26,7 +26,7 @@ from ..core.text.tracebacks import (
 from . import torchrun
 from .boxed import Box
 from .cut_short import event_for_cut
-from .deaths import death_in, is_a_torn_crash
+from .deaths import death_in, is_a_torn_crash, untorn
 from .details import detail_in
 from .errors import error_cut_short, error_from_line, error_from_trace, events_from_driver
 from .formats import FORMATS
@@ -382,7 +382,7 @@ class Interpreter:
             self._unreported[trace] = None
             return
         if marker and marker.opens:
-            text = text[text.find(marker.text) :]
+            text = untorn(text[text.find(marker.text) :])
         elif marker and marker.follows_reason and text.startswith(marker.text):
             text = f"{self._last_words.before(text)} {text}".strip()
         match = self._catalogue.match_line(text)

@@ -17,9 +17,14 @@ _ANOTHER_RUN = 86400
 
 
 def silence_at_end(lines: list[str]) -> MilestoneLogged | None:
+    found = filter(None, map(_silence, (_before_the_stop(lines), lines)))
+    return max(found, key=lambda silence: silence.seconds, default=None)
+
+
+def _silence(lines: list[str]) -> MilestoneLogged | None:
     # Two writers may be in different time zones, so each is timed by itself.
     by_clock: dict[object, list[tuple[float, str]]] = defaultdict(list)
-    for line in reversed(_up_to_the_stop(lines)):
+    for line in reversed(lines):
         if (t := time_in(line)) is not None:
             by_clock[clock_of(line)].append((t, line))
             if not IDLE.search(line):
@@ -31,12 +36,12 @@ def silence_at_end(lines: list[str]) -> MilestoneLogged | None:
     return MilestoneLogged(milestone="silent", seconds=seconds, text=last) if seconds > 0 else None
 
 
-def _up_to_the_stop(lines: list[str]) -> list[str]:
+def _before_the_stop(lines: list[str]) -> list[str]:
     """What an engine logs in answer to a stop is no progress."""
     end = len(lines)
     for at in reversed(range(end)):
         if _STOP.search(lines[at]):
-            end = at + 1
+            end = at
         elif _PROGRESS.search(lines[at]):
             break
     return lines[:end]

@@ -52,15 +52,13 @@ def test_a_crash_just_after_a_known_error_is_not_certain():
     ],
     ids=["status", "own-words", "ctrl-c"],
 )
-@pytest.mark.parametrize(
-    ("failure", "cause"),
-    [
-        (f"{scheduler_fails(v.OOM)}Killed\n", "gpu-oom"),
-        ("vllm: error: unrecognized arguments: --x\n", "bad-cli-args"),
-    ],
-)
-def test_the_program_that_launched_a_dead_engine_begins_no_new_run(failure, cause, launcher):
-    assert explain(failure + launcher).cause == cause
+def test_the_program_that_launched_a_dead_engine_begins_no_new_run(launcher):
+    assert explain(f"{scheduler_fails(v.OOM)}Killed\n{launcher}").cause == "gpu-oom"
+
+
+def test_a_launcher_may_be_the_fall_back_from_a_refused_flag():
+    error = status_of("sh other.sh")
+    assert explain(f"vllm: error: unrecognized arguments: --x\n{script_fails(error)}").error == error
 
 
 def status_of(command):
@@ -121,15 +119,10 @@ def test_a_start_that_fails_before_its_banner_is_the_last_run(earlier, start, ca
     assert (verdict.cause, verdict.phase) == (cause, phase)
 
 
-@pytest.mark.parametrize(
-    ("later", "cause"),
-    [
-        (script_fails(v.OOM), "gpu-oom"),
-        (v.core_fails(ODD, "vllm/a.py:load_model"), "exception"),
-        (script_fails("openai.APIConnectionError: Connection error."), "no-failure"),
-        (script_fails(ODD), "no-failure"),
-    ],
-    ids=["trainer", "loader", "client", "vague"],
-)
-def test_what_fails_after_a_servers_stop_counts_if_the_stop_cannot_explain_it(later, cause):
-    assert explain(v.SERVING + v.STOPS + later).cause == cause
+def test_only_an_engine_fails_to_start_after_a_servers_stop():
+    stopped = v.SERVING + v.STOPS
+    assert explain(stopped + v.core_fails(ODD, "vllm/a.py:load_model")).error == ODD
+    helper = script_fails(
+        "PermissionError: [Errno 13] Permission denied", "huggingface_hub/file_download.py:f"
+    )
+    assert explain(stopped + helper + v.SERVING).cause == "no-failure"

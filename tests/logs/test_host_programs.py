@@ -231,6 +231,8 @@ def test_a_trainer_that_reports_its_steps_is_not_still_loading(figure, phase):
         ("100%|###| 2/2\n 50%|#  | 1/2\n", "unknown"),
         ("The upload failed\n", "unknown"),
         ("Terminated\n", "unknown"),
+        ("Saving model checkpoint to /out\n", "unknown"),
+        ("***** Running Evaluation *****\n  Batch size = 8\n", "unknown"),
         ("cp: cannot create regular file '/out/a': Permission denied\n", "unknown"),
         ("srun: error: n1: task 0: Exited with exit code 1\n", "unknown"),
         (traceback("OSError: [Errno 28] No space left on device", "a.py:<module>"), "disk-full"),

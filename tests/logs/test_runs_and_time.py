@@ -77,6 +77,11 @@ def test_a_stop_does_not_hide_the_stall_before_it(stop):
     assert explain(v.LOADING + waits_until("10:12:12") + stop).cause == "stopped-externally"
 
 
+def test_an_engine_that_was_only_quiet_until_its_stop_may_have_been_idle():
+    stop = v.STOPS + vllm(v.TP1, "INFO", "Parent process exited, terminating worker")
+    assert explain(v.LOADED + stop.replace("10:11:12", "19:11:12")).cause == "stopped-externally"
+
+
 def test_the_stop_of_an_earlier_start_hides_nothing_of_the_last():
     assert explain(v.LOADING + TIME_LIMIT + v.LOADING + waits_until("10:41:12")).cause == "stall"
 

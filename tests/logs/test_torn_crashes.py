@@ -41,3 +41,8 @@ def test_the_cause_outlasts_the_torn_stacks(before, lead, cause):
 def test_the_shells_word_still_ends_a_run_after_a_whole_stack(words):
     again = "python: error while loading shared libraries: liba.so: cannot open shared object file\n"
     assert explain(f"{SGLANG_UP}{crash(words, *SCHEDULER)}Aborted\n{again}").cause == "missing-shared-library"
+
+
+def test_the_headline_holds_one_ranks_words():
+    torn = "Fatal Python error: Fatal Python error: AbortedAborted\n"
+    assert explain(SGLANG_UP + torn).error == "Fatal Python error: Aborted"

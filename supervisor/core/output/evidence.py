@@ -2,7 +2,6 @@
 
 from collections import deque
 
-from ..causes.catalogue import SURVIVORS_CAUSES
 from ..documents.verdict import Evidence
 from ..events.nccl import NcclWarned
 from ..events.output import DeathLogged, DetailLogged, ErrorLogged, ErrorRepeated, LogEvent, MilestoneLogged
@@ -14,7 +13,6 @@ _COUNTS_KEPT = 512
 # Engines print a fatal error twice: once logged, once raised.
 _FEWEST_REPEATS = 3
 _REPEATS_SHOWN = 5
-_CLIENTS_CAUSES = ("service-unreachable", "download-network")
 _KERNELS_CAUSES = ("host-oom", "gpu-fault", "gpu-ecc", "gpu-lost", "gpu-reset")
 
 
@@ -131,19 +129,19 @@ def _never_launched(run: Run) -> bool:
 
 def _is_of_the_next_run(event: ErrorLogged, run: Run) -> bool:
     """A run that fails early prints no banner."""
-    failed = run.failing_since is not None if run.ended else run.last_words is not None
-    has_told = run.last_words is not None and tells_of_its_child(run.last_words)
-    is_the_launchers = tells_of_its_child(event) and not has_told
-    if failed and (is_the_launchers or misses_its_server(event) or event.cause == "stopped-externally"):
-        return False
     if run.ended:
+        has_told = run.last_words is not None and tells_of_its_child(run.last_words)
+        is_the_launchers = tells_of_its_child(event) and not has_told
+        follows = is_the_launchers or misses_its_server(event) or event.cause == "stopped-externally"
+        if run.failing_since is not None and follows:
+            return False
         # What the kernel or systemd says after the end is still about the run that ended.
         return event.traceback is not None or event.cause not in _KERNELS_CAUSES
     if event.cause == "stopped-externally":
         return False  # A launcher is often stopped because a rank on another node has failed.
     if event.final and run.doomed and run.answers_since_error and not (event.process and event.process.role):
         return True  # The program has died, worked and died again.
-    if run.closing and run.has_served and run.failing_since is None and _is_no_echo_of_a_stop(event):
+    if run.closing and run.has_served and run.failing_since is None and _fails_to_start(event):
         return True
     from_loader = event.cause == "missing-shared-library" and event.traceback is None
     before_its_banner = event.phase == "import" or (event.phase == "config" and event.program is not None)
@@ -158,12 +156,9 @@ def _is_of_the_next_run(event: ErrorLogged, run: Run) -> bool:
     return died_again and event.error != last.error and event.standing != "harmless"
 
 
-def _is_no_echo_of_a_stop(event: ErrorLogged) -> bool:
-    """A start-up's error, or a program's death of a cause that no server's stop can bring about."""
-    if event.standing not in ("fatal", "uncaught"):
-        return False
-    of_its_own = event.cause not in (None, *SURVIVORS_CAUSES, *_CLIENTS_CAUSES)
-    return event.phase not in (None, "serving") or (event.program is not None and of_its_own)
+def _fails_to_start(event: ErrorLogged) -> bool:
+    is_grave = event.standing in ("fatal", "uncaught")
+    return is_grave and "engine" in event.facts and event.phase not in (None, "serving")
 
 
 def _did_fail(run: Run) -> bool:
