@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from engine_adapter.engines import all_engines, log_formats
+from engine_adapter.engines import all_engines
 
 from ..text.tracebacks import errors_in, raised_from, without_environment
 
@@ -12,11 +12,8 @@ INNERMOST = 4
 _CRASH_FRAME = re.compile(r'", line \d{1,9} in ')
 _SCRIPT = re.compile(r'File "(?P<folder>/[^"]{1,500})/[^"/]{1,200}\.py".{1,20} in <module>')
 RAYS_FOLDERS = ("/ray/_private/", "/ray/serve/")
-_SURELY_A_LIBRARYS = (
-    "-packages/",
-    *RAYS_FOLDERS,
-    *(f for form in log_formats() for f in form.source_folders),
-)
+_FORMATS = [form for engine in all_engines() if (form := engine.log_format())]
+_SURELY_A_LIBRARYS = ("-packages/", *RAYS_FOLDERS, *(f for form in _FORMATS for f in form.source_folders))
 _ENGINES = "|".join(engine.name for engine in all_engines())
 # An installed package, an engine's source tree, or a path that was shortened.
 _WITHIN_A_LIBRARY = re.compile(rf'(?:.*(?:-packages|/(?:{_ENGINES}))| *File "[^/"]+)(/.*)')

@@ -20,7 +20,10 @@ def test_remedies_name_only_flags_and_variables_that_vllm_has():
     files = ("engine/arg_utils.py", "entrypoints/common/cli_args.py", "envs.py")
     source = "".join((NEWEST / file).read_text() for file in files)
     settings = set(re.findall(r"--[a-z][a-z\d-]+|VLLM_\w+", remedies.replace("--no-", "--")))
-    settings -= {"--port", "--chat-template"}  # The server derives these from its fields' names.
+    # The server derives these from its fields' names.
+    derived = {"--port", "--chat-template", "--tool-call-parser"}
+    assert all(f"\n    {flag[2:].replace('-', '_')}: " in source for flag in derived)
+    settings -= derived
     settings.remove("--swap-space")  # Advised only for an error of the releases that have it.
     assert len(settings) > 20
     assert {setting for setting in settings if f'"{setting}"' not in source} == set()
