@@ -270,12 +270,14 @@ def _program(link: Link) -> str | None:
 
 def _import_phase(error: str, link: Link, program: str | None) -> str | None:
     """A library that was imported long before also raises these, to say that it lacks an optional package."""
+    if not program:
+        return None
     in_a_module = any(frame.endswith("in <module>") for frame in link.frames[1:] or link.frames)
     importing = in_a_module or not "".join(link.source).startswith("raise ")
     lacking = error.startswith(("ImportError", "ModuleNotFoundError"))
     imported = [frame for frame in link.frames if frame.endswith("in <module>")][1:]
     of_an_engine = any(_engine_of(without_environment(frame), None) for frame in imported)
-    return "import" if program and ((importing and lacking) or of_an_engine) else None
+    return "import" if (importing and lacking) or of_an_engine else None
 
 
 def _shorten(text: str) -> str:

@@ -14,6 +14,7 @@ UNANSWERED = (
     f"{CLOCK}Health check failed. Server couldn't get a response from detokenizer for last 20 seconds.\n"
 )
 PREFILL = f"{CLOCK}Prefill batch, #new-seq: 1\n"
+TIME_LIMIT = "slurmstepd: error: *** JOB 5 ON a CANCELLED AT 2026-03-04T18:11:12 DUE TO TIME LIMIT ***\n"
 UNEVEN_LOAD = "ValueError: TP rank 0 could finish the model loading, but there are other ranks that did not."
 
 

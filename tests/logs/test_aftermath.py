@@ -3,11 +3,10 @@
 import pytest
 
 from . import vllm_log as v
-from .short_logs import SGLANG_UP, crash, scheduler_fails, script_fails
+from .short_logs import SGLANG_UP, TIME_LIMIT, crash, scheduler_fails, script_fails
 from .writing import explain, traceback, vllm
 
 SEGFAULTS = ["Segmentation fault (core dumped)\n", crash("Segmentation fault", "a/b.py:close")]
-TIME_LIMIT = "slurmstepd: error: *** JOB 5 ON a CANCELLED AT 2026-03-04T18:11:12 DUE TO TIME LIMIT ***\n"
 CTRL_C = traceback("KeyboardInterrupt", "job/run.py:<module>")
 QUOTA = "Could not save: [Errno 122] Disk quota exceeded"
 ODD = "AttributeError: odd"

@@ -11,7 +11,7 @@ from tests.core.blame.test_both_ways import printed
 from tests.core.story import SERVER, Story
 
 from . import vllm_log as v
-from .short_logs import PREFILL
+from .short_logs import PREFILL, TIME_LIMIT
 from .writing import CATALOGUE, explain, frames, prefixed, traceback, vllm
 
 TIMEOUT = "TimeoutError: RPC call to execute_model timed out."
@@ -24,7 +24,6 @@ OFFLINE = "".join(
     vllm("", "INFO", text)
     for text in ("Initializing a V1 LLM engine (v0.20.0)", "init engine (profile, create kv cache) took 9 s")
 )
-TIME_LIMIT = "slurmstepd: error: *** JOB 5 ON a CANCELLED AT 2026-03-04T18:11:12 DUE TO TIME LIMIT ***\n"
 
 
 def waits_until(clock):

@@ -8,14 +8,14 @@ import re
 
 from msgspec.structs import replace
 
-from ..causes.catalogue import STICKY_CAUSES, SURVIVORS_CAUSES, Catalogue
+from ..causes.catalogue import STICKY_CAUSES, Catalogue
 from ..causes.signals import classify_signal
 from ..documents.verdict import Culprit, Evidence, Finding
 from ..events.output import DeathLogged, ErrorLogged
 from ..output.run import Run, Sighting
 from ..text.tracebacks import errors_in
 from .classify import CANNOT_LISTEN
-from .ranking import Strength, Suspect
+from .ranking import SURVIVORS_CAUSES, Strength, Suspect
 
 # What a parent sends, or a process sends itself, to end things after a failure.
 _TEARDOWN_SIGNALS = ("SIGTERM", "SIGINT", "SIGQUIT")

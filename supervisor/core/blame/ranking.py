@@ -16,12 +16,17 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ..causes.catalogue import SURVIVORS_CAUSES, Catalogue
+from ..causes.catalogue import Catalogue
 from ..documents.verdict import Culprit, Evidence, Finding
 from ..text.quantities import some_of
 from ..text.tracebacks import HEADER, is_raised_again
 from .classify import classify_by_place
 
+# What the other processes raise when one of them dies.
+SURVIVORS_CAUSES = (
+    *("exception", "nccl-error", "hang", "node-lost", "network-interface"),
+    *("stopped-externally", "startup-timeout"),
+)
 # These errors give their own reason, which no mere warning outweighs.
 _SELF_EXPLAINING = ("compile-failure", "bad-config", "bad-tokenizer", "backend-unsupported")
 _ONLY_A_STATUS = "returned non-zero exit status"

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from ..causes.catalogue import SURVIVORS_CAUSES, Catalogue
+from ..causes.catalogue import Catalogue
 from ..documents.verdict import Evidence, Finding
 from ..output.evidence import LogEvidence
 from ..output.run import Run
 from ..text.quantities import duration_label, some_of
 from .log import as_from_a_log, conclude_log, with_details
 from .printed import printed_suspects
-from .ranking import Strength, Suspect, blame, rank
+from .ranking import SURVIVORS_CAUSES, Strength, Suspect, blame, rank
 
 # Failures further apart than this are different tries, if the later one has a cause of its own.
 _ONE_FAILURE = 3600.0

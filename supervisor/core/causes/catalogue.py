@@ -10,13 +10,8 @@ from .frames import INNERMOST, frames_in, innermost_frames, own_frames
 from .model import Cause, Match, Sign
 from .remedies import Remedies, Situation
 
-__all__ = ["HARDWARE_CAUSES", "STICKY_CAUSES", "SURVIVORS_CAUSES", "Catalogue", "Cause", "Match", "Sign"]
+__all__ = ["HARDWARE_CAUSES", "STICKY_CAUSES", "Catalogue", "Cause", "Match", "Sign"]
 
-# What the other processes raise when one of them dies.
-SURVIVORS_CAUSES = (
-    *("exception", "nccl-error", "hang", "node-lost", "network-interface"),
-    *("stopped-externally", "startup-timeout"),
-)
 # After one of these no GPU call of the process works, even if the error itself was caught.
 STICKY_CAUSES = ("cuda-illegal-access", "cuda-device-assert", "gpu-ecc")
 HARDWARE_CAUSES = frozenset({"gpu-fault", "gpu-ecc", "gpu-lost"})

@@ -55,9 +55,8 @@ class Remedies:
             for condition, more in phrases.words_when.items():
                 words |= more if situation.holds(condition) else {}
         # An engine imports its parts whether or not their settings turn them on.
-        parts = [
-            part for part in engine.components if part.last_resort or not situation.holds("phase=import")
-        ]
+        importing = situation.holds("phase=import")
+        parts = [part for part in engine.components if part.last_resort or not importing]
         if component := _component_of(frames, [*parts, *self.general.components]):
             told = {
                 "component": component.name,

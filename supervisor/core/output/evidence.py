@@ -130,10 +130,7 @@ def _never_launched(run: Run) -> bool:
 def _is_of_the_next_run(event: ErrorLogged, run: Run) -> bool:
     """A run that fails early prints no banner."""
     if run.ended:
-        has_told = run.last_words is not None and tells_of_its_child(run.last_words)
-        is_the_launchers = tells_of_its_child(event) and not has_told
-        follows = is_the_launchers or misses_its_server(event) or event.cause == "stopped-externally"
-        if run.failing_since is not None and follows:
+        if run.failing_since is not None and _follows_its_death(event, run):
             return False
         # What the kernel or systemd says after the end is still about the run that ended.
         return event.traceback is not None or event.cause not in _KERNELS_CAUSES
@@ -154,6 +151,13 @@ def _is_of_the_next_run(event: ErrorLogged, run: Run) -> bool:
     # A program dies once.
     died_again = at_launch or (event.program is not None and last.program in (None, event.program))
     return died_again and event.error != last.error and event.standing != "harmless"
+
+
+def _follows_its_death(event: ErrorLogged, run: Run) -> bool:
+    if event.cause == "stopped-externally" or misses_its_server(event):
+        return True
+    # A launcher dies once.
+    return tells_of_its_child(event) and not (run.last_words and tells_of_its_child(run.last_words))
 
 
 def _fails_to_start(event: ErrorLogged) -> bool:
